@@ -3,6 +3,10 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,8 +26,19 @@ type etcdMember struct {
 	url string
 }
 
-// startEtcd returns once all members have a leader.
-func startEtcd(t *trial, members int) etcdCluster {
+// etcdProgram builds a tool of the module in bench/etcd, which fixes etcd's version, and returns its path.
+func etcdProgram(t *trial, tool string) string {
+	build := exec.Command("go", "tool", "-C", filepath.Join(rig.Source(t), "bench", "etcd"), "-n", tool)
+	build.Stderr = os.Stderr
+	path, err := build.Output()
+	t.must(err)
+	return strings.TrimSpace(string(path))
+}
+
+// startEtcd returns once all members have a leader. Each is started through the wrapper, if there is one.
+func startEtcd(t *trial, members int, wrapper ...string) etcdCluster {
+	server := etcdProgram(t, "server")
+	t.recordVersion("etcd", exec.Command(server, "--version"))
 	var peerURLs, initial []string
 	for i := range members {
 		peerURLs = append(peerURLs, "http://"+rig.FreeAddr(t))
@@ -32,9 +47,10 @@ func startEtcd(t *trial, members int) etcdCluster {
 	var cluster etcdCluster
 	for i, peerURL := range peerURLs {
 		url := "http://" + rig.FreeAddr(t)
-		process := rig.Start(t, rig.Peer(t, "etcd", "--name", fmt.Sprintf("e%d", i), "--data-dir", rig.Dir(t),
+		line := append(slices.Clone(wrapper), server, "--name", fmt.Sprintf("e%d", i), "--data-dir", rig.Dir(t),
 			"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL,
-			"--listen-client-urls", url, "--advertise-client-urls", url, "--initial-cluster", strings.Join(initial, ",")))
+			"--listen-client-urls", url, "--advertise-client-urls", url, "--initial-cluster", strings.Join(initial, ","))
+		process := rig.Start(t, exec.Command(line[0], line[1:]...))
 		cluster = append(cluster, &etcdMember{Process: process, t: t, url: url})
 	}
 	for _, member := range cluster {

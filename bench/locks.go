@@ -101,7 +101,7 @@ func lockSpeed(t *trial) {
 	record(figure{What: "a hand-off, servers' CPU µs", LowerIsBetter: true}, paceCPU)
 }
 
-// outage kills the leader, and returns a survivor's longest wait for a grant, in
+// outage kills a host, and returns a survivor's longest wait for a grant, in
 // milliseconds, until the dead host's lease is well over. The third host must keep a lock throughout.
 func outage(t *trial, s lockService, dead int) float64 {
 	defer s.stop()
@@ -112,7 +112,7 @@ func outage(t *trial, s lockService, dead int) float64 {
 	var longest time.Duration
 	killed := time.Now()
 	for last := killed; last.Sub(killed) < view.DefaultLease+time.Second; {
-		ctx, cancel := context.WithTimeout(context.Background(), s.attempt)
+		ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
 		err := lockAndUnlock(ctx, busy)
 		cancel()
 		if err == nil {
@@ -125,17 +125,6 @@ func outage(t *trial, s lockService, dead int) float64 {
 	}
 	t.must(kept.Unlock(context.Background()))
 	return micros(longest) / 1000
-}
-
-func lockFailover(t *trial) {
-	leaderOf := func(s lockService) float64 { return outage(t, s, s.leader()) }
-	ours, theirs := inTurns(t,
-		func() float64 { return leaderOf(startOurLocks(t, view.Majority)) },
-		func() float64 { return leaderOf(startEtcdLocks(t)) })
-	t.record(figure{
-		What: "longest wait after the leader's kill -9, ms", Ratio: "failover", LowerIsBetter: true,
-		Ours: quantile(ours, 0.5), Peer: "etcd", Theirs: quantile(theirs, 0.5),
-	})
 }
 
 // lockAlgorithms compares each other algorithm with the default. The host that it kills is central's server.

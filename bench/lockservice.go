@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"go.etcd.io/etcd/client/v3/concurrency"
@@ -28,9 +27,6 @@ type lockService struct {
 	processes []*rig.Process
 	// connect makes a client of the given host, with its own connection.
 	connect func(host int, name string) locker
-	leader  func() int
-	// attempt is how long a client should wait before it tries again after a crash.
-	attempt time.Duration
 }
 
 func (s lockService) stop() {
@@ -44,16 +40,11 @@ func (s lockService) cpu(t *trial) time.Duration { return cpuOf(t, s.processes) 
 func startOurLocks(t *trial, algorithm view.Algorithm) lockService {
 	m := rig.StartMesh(t, lockHosts, "mutex "+string(algorithm))
 	m.AwaitLocks()
-	s := lockService{attempt: rig.Patience}
+	var s lockService
 	for _, node := range m.Nodes {
 		s.processes = append(s.processes, node.Process)
 	}
 	s.connect = func(host int, name string) locker { return &ourLocker{client: m.Nodes[host].Client(), name: name} }
-	s.leader = func() int {
-		peers, err := m.Nodes[0].Peers()
-		t.must(err)
-		return slices.Index(m.Nodes, m.Node(peers.Coordinator))
-	}
 	return s
 }
 
@@ -72,8 +63,7 @@ func (l *ourLocker) Unlock(ctx context.Context) error { return l.held.Unlock(ctx
 
 func startEtcdLocks(t *trial) lockService {
 	cluster := startEtcd(t, lockHosts)
-	// etcd drops what was on its way to a dead leader, and would say so only after 7 s.
-	s := lockService{leader: cluster.leader, attempt: 100 * time.Millisecond}
+	var s lockService
 	for _, member := range cluster {
 		s.processes = append(s.processes, member.Process)
 	}

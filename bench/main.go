@@ -42,7 +42,6 @@ var topics = map[string][]part{
 	},
 	"locks": {
 		{"speed", lockSpeed},
-		{"failover", lockFailover},
 		{"release", lockRelease},
 		{"algorithms", lockAlgorithms},
 		{"scale", lockScale},
@@ -58,6 +57,9 @@ var topics = map[string][]part{
 	},
 	"txn": {
 		{"bank", bankSpeed},
+		{"slow-disk", slowDiskSpeed},
+		{"failover", commitFailover},
+		{"watch", watchDelivery},
 		{"million", millionKeys},
 	},
 }
@@ -73,7 +75,7 @@ type options struct {
 
 func main() {
 	topic, opts := parseArguments()
-	results := report{Ratios: map[string]float64{}}
+	results := report{Ratios: map[string]float64{}, Versions: map[string]string{}}
 	status := 0
 	for _, p := range topics[topic] {
 		if opts.only != "" && opts.only != p.name {
@@ -100,7 +102,7 @@ func main() {
 
 // parseArguments takes flags before and after the topic.
 func parseArguments() (topic string, opts options) {
-	flag.BoolVar(&opts.json, "json", false, `print {"ratios": {…}, "figures": […]}`)
+	flag.BoolVar(&opts.json, "json", false, `print {"ratios": {…}, "figures": […], "versions": {…}}`)
 	flag.StringVar(&opts.only, "only", "", "run only this `part` of the topic")
 	flag.DurationVar(&opts.length, "for", time.Second, "length of each side's turn, a minute at most")
 	flag.IntVar(&opts.rounds, "rounds", 5, "turns for each side")

@@ -3,7 +3,9 @@ package main
 import (
 	"fmt"
 	"io"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 
 	"github.com/ntpd-lite/ntpd-lite/internal/cli/display"
@@ -25,6 +27,8 @@ type figure struct {
 type report struct {
 	Ratios  map[string]float64 `json:"ratios"`
 	Figures []figure           `json:"figures"`
+	// Versions has what each peer that ran says of its own version.
+	Versions map[string]string `json:"versions"`
 }
 
 func (r *report) add(f figure) error {
@@ -51,6 +55,9 @@ func (r *report) print(w io.Writer) {
 		table.Row(f.What, rounded(f.Ours), f.Peer, rounded(f.Theirs), ratio)
 	}
 	table.End()
+	for _, peer := range slices.Sorted(maps.Keys(r.Versions)) {
+		fmt.Fprintln(w, r.Versions[peer])
+	}
 }
 
 // rounded shows three significant digits, or the whole number.

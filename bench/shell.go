@@ -30,13 +30,14 @@ func running(t *trial, command func(host int) *exec.Cmd) func() lockResult {
 func lockCommand(t *trial) {
 	m := rig.StartMesh(t, lockHosts)
 	cluster := startEtcd(t, lockHosts)
+	etcdctl := etcdProgram(t, "etcdctl")
 	m.AwaitLocks()
 	record := comparing(t, "etcdctl",
 		running(t, func(host int) *exec.Cmd { return m.Nodes[host].Command("lock", "x", "--", "true") }),
 		running(t, func(host int) *exec.Cmd {
-			return rig.Peer(t, "etcdctl", "--endpoints", cluster[host].url, "lock", "x", "--", "true")
+			return exec.Command(etcdctl, "--endpoints", cluster[host].url, "lock", "x", "--", "true")
 		}))
-	record(figure{What: "lock x -- true, median ms", LowerIsBetter: true}, paceMedian)
+	record(figure{What: "lock x -- true, median ms", Ratio: "shell", LowerIsBetter: true}, paceMedian)
 	record(figure{What: "lock x -- true, the command's CPU ms", LowerIsBetter: true}, paceCPU)
 }
 

@@ -21,6 +21,7 @@ const temporalQueue = "bench"
 // startTemporal starts the development server on a database file, and a worker
 // in this process whose activity runs true(1) or else returns at once.
 func startTemporal(t *trial, commands bool) flowSide {
+	t.recordVersion("temporal", rig.Peer(t, "temporal", "--version"))
 	port := strconv.Itoa(rig.FreePort(t))
 	server := rig.Peer(t, "temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port,
 		"--db-filename", filepath.Join(rig.Dir(t), "temporal.db"), "--log-level", "error",

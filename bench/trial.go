@@ -3,8 +3,10 @@ package main
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -80,6 +82,13 @@ func (t *trial) must(err error) {
 
 // record adds a row to the results.
 func (t *trial) record(f figure) { t.must(t.report.add(f)) }
+
+// recordVersion notes the first line that a peer prints when it is asked for its version.
+func (t *trial) recordVersion(peer string, ask *exec.Cmd) {
+	output, err := ask.Output()
+	t.must(err)
+	t.report.Versions[peer], _, _ = strings.Cut(string(output), "\n")
+}
 
 // inTurns runs both sides for each round, and swaps who goes first, so that a
 // machine's changing load falls on both alike.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -57,8 +58,8 @@ func (l ourLedger) set(account string, balance int) error {
 	return l.Put(context.Background(), account, strconv.AppendInt(nil, int64(balance), 10))
 }
 
-func startOurBank(t *trial) (bank, *rig.Mesh) {
-	m := rig.StartMesh(t, bankHosts)
+func startOurBank(t *trial, wrapper ...string) (bank, *rig.Mesh) {
+	m := rig.StartMeshUnder(t, wrapper, bankHosts)
 	m.AwaitStores()
 	b := bank{connect: func(host int) bankClient {
 		c := m.Nodes[host].Client()
@@ -81,8 +82,8 @@ func (l etcdLedger) set(account string, balance int) error {
 	return nil
 }
 
-func startEtcdBank(t *trial) bank {
-	cluster := startEtcd(t, bankHosts)
+func startEtcdBank(t *trial, wrapper ...string) bank {
+	cluster := startEtcd(t, bankHosts, wrapper...)
 	b := bank{connect: func(host int) bankClient { return etcdTeller(cluster[host].client()) }}
 	for _, member := range cluster {
 		b.processes = append(b.processes, member.Process)
@@ -113,26 +114,40 @@ func transfer(l ledger, from, to string) error {
 // bankResult is what one side measured in one round.
 type bankResult struct{ perSecond, tail, cpu, attempts float64 }
 
+// accountsAtOnce keeps a transaction within etcd's limit of 128 operations.
+const accountsAtOnce = 50
+
 // openAccounts returns the names of new accounts.
 func openAccounts(t *trial, clerk bankClient, count int) []string {
 	branch := rand.Uint32()
 	accounts := make([]string, count)
 	for i := range accounts {
 		accounts[i] = fmt.Sprintf("%08x/%d", branch, i)
-		t.must(clerk(func(l ledger) error { return l.set(accounts[i], openingBalance) }))
+	}
+	for some := range slices.Chunk(accounts, accountsAtOnce) {
+		t.must(clerk(func(l ledger) (err error) {
+			for _, account := range some {
+				err = cmp.Or(err, l.set(account, openingBalance))
+			}
+			return err
+		}))
 	}
 	return accounts
 }
 
 // audit fails unless the total is what it was.
 func audit(t *trial, clerk bankClient, accounts []string) {
-	total := 0
-	for _, account := range accounts {
-		var balance int
+	balances := map[string]int{}
+	for some := range slices.Chunk(accounts, accountsAtOnce) {
 		t.must(clerk(func(l ledger) (err error) {
-			balance, err = l.balance(account)
+			for i := 0; i < len(some) && err == nil; i++ {
+				balances[some[i]], err = l.balance(some[i])
+			}
 			return err
 		}))
+	}
+	total := 0
+	for _, balance := range balances {
 		total += balance
 	}
 	if total != len(accounts)*openingBalance {
@@ -166,27 +181,55 @@ func transfers(t *trial, b bank, clients, accountCount int) func() bankResult {
 	}
 }
 
+// bankLoad is one line of the comparison.
+type bankLoad struct {
+	ratio, what       string
+	clients, accounts int
+}
+
+func (load bankLoad) compare(t *trial, ours, theirs bank) {
+	a, b := inTurns(t, transfers(t, ours, load.clients, load.accounts), transfers(t, theirs, load.clients, load.accounts))
+	record := func(what, ratio string, lowerIsBetter bool, quantity func(bankResult) float64) {
+		t.record(figure{
+			What: load.what + ": " + what, Ratio: ratio, LowerIsBetter: lowerIsBetter,
+			Ours: medianOf(a, quantity), Peer: "etcd", Theirs: medianOf(b, quantity),
+		})
+	}
+	record("transfers a second", load.ratio, false, func(p bankResult) float64 { return p.perSecond })
+	record("99th percentile, ms", "", true, func(p bankResult) float64 { return p.tail })
+	record("CPU µs, clients included", "", true, func(p bankResult) float64 { return p.cpu })
+	record("attempts for each", "", true, func(p bankResult) float64 { return p.attempts })
+}
+
 func bankSpeed(t *trial) {
 	ours, _ := startOurBank(t)
 	theirs := startEtcdBank(t)
-	for _, load := range []struct {
-		ratio, what       string
-		clients, accounts int
-	}{
+	for _, load := range []bankLoad{
 		{"transfers", "32 clients, 1,000 accounts", bankClients, 1000},
 		{"contended", "32 clients, 10 accounts", bankClients, 10},
 		{"single", "one client", 1, 1000},
 	} {
-		a, b := inTurns(t, transfers(t, ours, load.clients, load.accounts), transfers(t, theirs, load.clients, load.accounts))
-		record := func(what, ratio string, quantity func(bankResult) float64) {
-			t.record(figure{
-				What: load.what + ": " + what, Ratio: ratio, LowerIsBetter: ratio == "",
-				Ours: medianOf(a, quantity), Peer: "etcd", Theirs: medianOf(b, quantity),
-			})
-		}
-		record("transfers a second", load.ratio, func(p bankResult) float64 { return p.perSecond })
-		record("99th percentile, ms", "", func(p bankResult) float64 { return p.tail })
-		record("CPU µs, clients included", "", func(p bankResult) float64 { return p.cpu })
-		record("attempts for each", "", func(p bankResult) float64 { return p.attempts })
+		load.compare(t, ours, theirs)
+	}
+}
+
+// slowSyncs returns a wrapper under which each sync of a file takes 5 ms longer. A seccomp
+// filter keeps strace out of all other system calls.
+func slowSyncs(t *trial) []string {
+	const syncs = "fsync,fdatasync"
+	strace := rig.Peer(t, "strace", "--daemonize", "--follow-forks", "--seccomp-bpf", "--output=/dev/null",
+		"--trace="+syncs, "--inject="+syncs+":delay_exit=5ms")
+	return slices.Concat([]string{"env"}, strace.Env, strace.Args)
+}
+
+func slowDiskSpeed(t *trial) {
+	ours, _ := startOurBank(t, slowSyncs(t)...)
+	theirs := startEtcdBank(t, slowSyncs(t)...)
+	for _, load := range []bankLoad{
+		{"slow_disk", "5 ms syncs, 32 clients, 1,000 accounts", bankClients, 1000},
+		{"", "5 ms syncs, 32 clients, 10 accounts", bankClients, 10},
+		{"", "5 ms syncs, one client", 1, 1000},
+	} {
+		load.compare(t, ours, theirs)
 	}
 }

@@ -37,6 +37,7 @@ func (n *Node) Status() (api.MeshStatus, []api.Problem) {
 		status.Memory.Stores = n.Txn.Sizes()
 		status.Locks = n.Locks.Counts()
 		status.Transactions = n.Txn.Counts()
+		status.StoreLeaders = n.Txn.Leaders()
 		runs := n.Flows.Counts()
 		status.StalledRuns = runs.Stalled
 		status.StuckRuns = runs.Stuck

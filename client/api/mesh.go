@@ -92,6 +92,8 @@ type MeshStatus struct {
 
 	Locks        LockCounts `json:"locks"`
 	Transactions TxnCounts  `json:"transactions"`
+	// StoreLeaders names, for each store, the node that leads it, or "" if none is in reach.
+	StoreLeaders map[string]string `json:"store_leaders,omitempty"`
 	// StalledRuns counts the workflow runs that wait for a node or an agent that is away.
 	StalledRuns int `json:"stalled_runs"`
 	// StuckRuns counts those in which an undo has failed.

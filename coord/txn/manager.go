@@ -164,3 +164,14 @@ func (s *serials) next() uint64 {
 func (s *serials) newID() txnID {
 	return txnID{Incarnation: uint64(s.node.Incarnation()), Sequence: s.next()}
 }
+
+// Leaders names the leader of each store in the configuration, or "" for one that has none in reach.
+func (m *Manager) Leaders() map[string]string {
+	leaders := map[string]string{}
+	for _, s := range m.stores {
+		if s.listed {
+			leaders[s.name] = s.leader
+		}
+	}
+	return leaders
+}

@@ -23,6 +23,8 @@ type Mesh struct {
 	KeyLine   string
 	// Programs is that of each Daemon that is started from now on.
 	Programs string
+	// Wrapper is what they are started through, as in StartDaemonUnder.
+	Wrapper []string
 
 	t T
 }
@@ -39,7 +41,14 @@ type Node struct {
 // all reach each other and follow the highest.
 func StartMesh(t T, n int, lines ...string) *Mesh {
 	t.Helper()
+	return StartMeshUnder(t, nil, n, lines...)
+}
+
+// StartMeshUnder is StartMesh through a wrapper, as in StartDaemonUnder.
+func StartMeshUnder(t T, wrapper []string, n int, lines ...string) *Mesh {
+	t.Helper()
 	m := NewMesh(t, n)
+	m.Wrapper = wrapper
 	for i := range n {
 		m.Start(i, lines...)
 	}
@@ -79,6 +88,7 @@ func (m *Mesh) Start(i int, lines ...string) *Node {
 	node := &Node{Name: fmt.Sprintf("n%d", i), mesh: m}
 	node.Daemon = NewDaemon(m.t, node.Lines(lines...)...)
 	node.Programs = m.Programs
+	node.wrapper = m.Wrapper
 	node.Restart()
 	m.Nodes = append(m.Nodes, node)
 	return node

@@ -19,12 +19,27 @@ const module = "github.com/ntpd-lite/ntpd-lite"
 // unpacked. Without it, peers are looked for on PATH.
 const PeersVariable = "NTPD_LITE_PEERS"
 
-var build = sync.OnceValues(func() (string, error) {
+var source = sync.OnceValues(func() (string, error) {
 	listed, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module).Output()
 	if err != nil {
 		return "", fmt.Errorf("finding the source: %w", err)
 	}
-	root := strings.TrimSpace(string(listed))
+	return strings.TrimSpace(string(listed)), nil
+})
+
+// Source returns the root of the checkout.
+func Source(t T) string {
+	t.Helper()
+	root, err := source()
+	must(t, err)
+	return root
+}
+
+var build = sync.OnceValues(func() (string, error) {
+	root, err := source()
+	if err != nil {
+		return "", err
+	}
 	// go test reuses a result until a file that the test looked at changes.
 	err = filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		switch {
@@ -100,7 +115,7 @@ func Released(t T) string {
 }
 
 // Peer returns a command that runs another project's program, such as "chronyc"
-// or "etcd". It skips the test if the program is missing.
+// or "gpsd". It skips the test if the program is missing.
 func Peer(t T, name string, args ...string) *exec.Cmd {
 	t.Helper()
 	root := os.Getenv(PeersVariable)
