@@ -33,9 +33,15 @@ func newApp() *cli.App {
 	}
 }
 
+// execute runs a command line, and returns the error that it has printed.
+func execute(ctx context.Context, app *cli.App, args []string) error {
+	err := cmdline.Execute(ctx, app, args)
+	return pluginUsageError(app.Writer, args, err)
+}
+
 func main() {
 	ctx := context.Background()
-	err := cmdline.Execute(ctx, newApp(), os.Args)
+	err := execute(ctx, newApp(), os.Args)
 	failEnclosingTxn(ctx, err, os.Stderr)
 	os.Exit(cmdline.ExitStatus(err))
 }

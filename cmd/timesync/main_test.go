@@ -18,7 +18,7 @@ func timesync(t *testing.T, args ...string) rig.Result {
 	app := newApp()
 	app.Writer = &stdout
 	app.ErrWriter = &stderr
-	status := cmdline.Run(t.Context(), app, append([]string{"timesync"}, args...))
+	status := cmdline.ExitStatus(execute(t.Context(), app, append([]string{"timesync"}, args...)))
 	t.Logf("$ timesync %s\n%s%s", strings.Join(args, " "), &stdout, &stderr)
 	return rig.Result{Status: status, Stdout: stdout.String(), Stderr: stderr.String()}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -73,10 +74,27 @@ func printVerdict[T any](c *cli.Context, value T, err error, assess func(T) verd
 	default:
 		v = verdict{severity: severityUnknown, text: err.Error()}
 	}
+	return v.print(c.App.Writer)
+}
+
+// pluginUsageError makes a wrong command line UNKNOWN if the line has --nagios, since a
+// monitor would read the usual status, 2, as CRITICAL. It returns other errors as they are.
+func pluginUsageError(w io.Writer, args []string, err error) error {
+	if end := slices.Index(args, "--"); end >= 0 {
+		args = args[:end]
+	}
+	if !cmdline.IsUsage(err) || !slices.Contains(args, "--nagios") {
+		return err
+	}
+	return verdict{severity: severityUnknown, text: err.Error()}.print(w)
+}
+
+// print writes the plugin's line, and returns the error that gives its exit status.
+func (v verdict) print(w io.Writer) error {
 	line := fmt.Sprintf("NTP %v: %s", v.severity, strings.ReplaceAll(v.text, "|", "/")) // A bar would start the metrics.
 	if len(v.metrics) > 0 {
 		line += " | " + strings.Join(v.metrics, " ")
 	}
-	display.Linef(c.App.Writer, "%s", line)
+	display.Linef(w, "%s", line)
 	return cmdline.Exit(int(v.severity), nil)
 }

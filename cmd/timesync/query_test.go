@@ -261,16 +261,15 @@ func TestQueryWithAKeyTakesNoUnsignedTime(t *testing.T) {
 
 func TestQueryRefusesWrongUsage(t *testing.T) {
 	for want, args := range map[string][]string{
-		"HOST is missing":    {},
-		"from 1 to 100":      {"::1", "-n", "0"},
-		"is not one HOST":    {"127.0.0.1,127.0.0.2"},
-		"from 1 to 65535":    {"127.0.0.1:99999"},
-		"a length of time":   {"::1", "--timeout", "soon"},
-		"exclude each other": {"::1", "--json", "--nagios"},
-		"takes FILE:ID":      {"::1", "--key", keyFile(t)},
-		"has no key 2":       {"::1", "--key", keyFile(t) + ":2"},
-		"keys.missing":       {"::1", "--key", keyFile(t) + ".missing:1"},
-		"the limit is 64":    strings.Fields(strings.Repeat("::1 ", 65)),
+		"HOST is missing":  {},
+		"from 1 to 100":    {"::1", "-n", "0"},
+		"is not one HOST":  {"127.0.0.1,127.0.0.2"},
+		"from 1 to 65535":  {"127.0.0.1:99999"},
+		"a length of time": {"::1", "--timeout", "soon"},
+		"takes FILE:ID":    {"::1", "--key", keyFile(t)},
+		"has no key 2":     {"::1", "--key", keyFile(t) + ":2"},
+		"keys.missing":     {"::1", "--key", keyFile(t) + ".missing:1"},
+		"the limit is 64":  strings.Fields(strings.Repeat("::1 ", 65)),
 	} {
 		result := timesync(t, append([]string{"query"}, args...)...)
 		require.Equal(t, 2, result.Status)

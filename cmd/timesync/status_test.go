@@ -68,6 +68,22 @@ func TestStatusSaysWhyAndWhatToDo(t *testing.T) {
 	require.Equal(t, rig.Result{Status: 2, Stdout: "NTP CRITICAL: Not synchronised: nobody answers; ask louder\n"}, timesync(t, "status", "--nagios"))
 }
 
+func TestAPluginsWrongCommandLineIsUnknown(t *testing.T) {
+	for line, want := range map[string]string{
+		"status --nagios --warn 1":          "unknown option --warn",
+		"status --nagios -w":                "needs a value",
+		"status --nagios -W many":           "for option -W",
+		"staus --nagios":                    "unknown command",
+		"query --nagios --json ::1":         "exclude each other",
+		"query --timeout soon --nagios ::1": "a length of time",
+	} {
+		result := timesync(t, strings.Fields(line)...)
+		require.Equal(t, 3, result.Status, line)
+		require.Regexp(t, "^NTP UNKNOWN: .*"+want+".*\n$", result.Stdout)
+	}
+	require.Equal(t, 2, timesync(t, "lock", "--bad", "x", "--", "check", "--nagios").Status)
+}
+
 func TestStatusKeepsForeignTextAsText(t *testing.T) {
 	status := healthy()
 	status.Warnings = []api.Problem{{What: "a|b=1\n\x1b[2J"}}
