@@ -72,7 +72,7 @@ func TestAPluginsWrongCommandLineIsUnknown(t *testing.T) {
 	for line, want := range map[string]string{
 		"status --nagios --warn 1":          "unknown option --warn",
 		"status --nagios -w":                "needs a value",
-		"status --nagios -W many":           "for option -W",
+		"status --nagios -W many":           "give a stratum",
 		"staus --nagios":                    "unknown command",
 		"query --nagios --json ::1":         "exclude each other",
 		"query --timeout soon --nagios ::1": "a length of time",
