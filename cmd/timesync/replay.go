@@ -131,11 +131,13 @@ func (r *replayer) printRows(w io.Writer, log io.Reader) error {
 func (r *replayer) replay(log io.Reader) error {
 	err := samplelog.ReadAny(log, r.add)
 	switch {
-	case err != nil || r.rows > 0:
+	case err != nil:
 		return err
 	case r.run == nil:
 		return errors.New("holds no samples")
-	case r.run.Why() != nil:
+	case r.tracking != nil && !r.tracking.Overlaps():
+		return errors.New("the tracking log has nothing from the time of these samples; give the one that was rotated with them")
+	case r.rows == 0 && r.run.Why() != nil:
 		return fmt.Errorf("the clock never became synchronised: %s", r.run.Why().What)
 	}
 	return nil

@@ -111,3 +111,16 @@ func TestReplaySummaryComparesTheTwoClocks(t *testing.T) {
 	assert.Contains(t, timesync(t, "replay", "--summary", path).Stdout, "192.0.2.1")
 	assert.Contains(t, timesync(t, "replay", "--tracking", path, path).Stderr, "leave out --tracking")
 }
+
+func TestReplayRefusesATrackingLogOfAnotherTime(t *testing.T) {
+	const logs = "../../internal/clockd/samplelog/testdata/"
+	tracking, err := os.ReadFile(logs + "tracking.log")
+	require.NoError(t, err)
+	for month, status := range map[string]int{"2027-02": 1, "2027-03": 0, "2027-04": 1} {
+		path := filepath.Join(t.TempDir(), "tracking.log")
+		require.NoError(t, os.WriteFile(path, []byte(strings.ReplaceAll(string(tracking), "2027-03", month)), 0o600))
+		result := timesync(t, "replay", "--tracking", path, logs+"measurements.log")
+		assert.Equal(t, status, result.Status, month)
+		assert.Equal(t, status == 1, strings.Contains(result.Stderr, "nothing from the time of these samples"), month)
+	}
+}

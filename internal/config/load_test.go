@@ -166,6 +166,13 @@ func TestTwoSourcesAreWarnedOf(t *testing.T) {
 	assert.Empty(t, notes(mustLoad(t, "server a trust\nserver b")))
 }
 
+func TestRequiringAuthenticationThatNoSourceHasIsWarnedOf(t *testing.T) {
+	for _, rule := range []string{"authselectmode require", "restrict default ignore\nrestrict source notrust"} {
+		assert.Contains(t, notes(mustLoad(t, "server a\n"+rule)), "main.conf:1: the clock will never be set", rule)
+		assert.Empty(t, notes(mustLoad(t, "server a nts\n"+rule)), rule)
+	}
+}
+
 func TestAnAllowedNetworkThatCannotReachTheServerIsWarnedOf(t *testing.T) {
 	assert.Contains(t, notes(mustLoad(t, "listen 127.0.0.1\nallow 10/8")), "main.conf:1: 10.0.0.0/8 is allowed, but")
 	for _, text := range []string{"listen 127.0.0.1", "listen 127.0.0.1\nallow localhost", "listen 127.0.0.1\nlisten 10.0.0.1\nallow 10/8"} {

@@ -139,10 +139,10 @@ func readRestrict(c *Config, l *line) {
 	networks := everyone
 	switch {
 	case target == "default":
+	case target == "source" && flags.AuthenticatedOnly:
+		c.Discipline.AuthSelect = discipline.AuthRequire
+		return
 	case target == "source":
-		if flags.AuthenticatedOnly {
-			c.Discipline.AuthSelect = discipline.AuthRequire
-		}
 		l.ignore("restrict source", "sources are always heard, and are served as any other address is")
 		return
 	case name != "localhost" && isHostName(name) && flags.Allow && !flags.AuthenticatedOnly:

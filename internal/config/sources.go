@@ -119,6 +119,7 @@ func finishSources(c *Config, ld *loader) {
 		c.Sources[pool].MaxSources = min(max(share, 1), maxPoolSize)
 	}
 	noteTooFewSources(c, ld)
+	noteNoAuthenticatedSource(c, ld)
 	noteSmearing(c, ld)
 }
 
@@ -147,6 +148,17 @@ func noteTooFewSources(c *Config, ld *loader) {
 			"the clock will never be set: %d sources must agree, and there can be only %d; add sources, or lower minsources (tos minsane)", needed, voters)
 	} else if voters == 2 && !twoSuffice {
 		ld.notef(last, "with two sources, neither can be believed if they disagree; add a third, or mark one with trust")
+	}
+}
+
+// noteNoAuthenticatedSource warns if authentication is required, and nothing can offer it.
+func noteNoAuthenticatedSource(c *Config, ld *loader) {
+	hasOtherTime := len(c.RefClocks) > 0 || len(c.Mesh.Members) > 0
+	if c.Discipline.AuthSelect != discipline.AuthRequire || hasOtherTime || len(c.Sources) == 0 {
+		return
+	}
+	if !slices.ContainsFunc(c.Sources, ntp.SourceConfig.Authenticated) {
+		ld.notef(ld.sources.places[0], "the clock will never be set: only authenticated sources are used, and there is none; add nts or key to a source")
 	}
 }
 

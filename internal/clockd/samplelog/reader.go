@@ -13,11 +13,17 @@ import (
 // maxLineLength bounds the memory that a file which is no sample log can take.
 const maxLineLength = 64 << 10
 
+// gzipMagic begins a compressed file, which a rotated log often is.
+const gzipMagic = "\x1f\x8b"
+
 // Read calls visit with each record of a log. Logs may be joined end to end. An
 // error, visit's too, comes back with its line number.
 func Read(log io.Reader, visit func(Record) error) error {
 	budget := &io.LimitedReader{R: log, N: maxLineLength}
 	text := bufio.NewReader(budget)
+	if head, _ := text.Peek(len(gzipMagic)); string(head) == gzipMagic {
+		return errors.New("is compressed; unpack it with zcat")
+	}
 	if first, _, err := text.ReadRune(); err == nil && first != '\ufeff' {
 		_ = text.UnreadRune() // cannot fail after ReadRune
 	}

@@ -123,6 +123,7 @@ func TestLogAsPeopleSaveIt(t *testing.T) {
 func TestBadLogsAreExplained(t *testing.T) {
 	for _, c := range [][2]string{
 		{"", "is empty"},
+		{"\x1f\x8b\x08\x00", "is compressed"},
 		{plainRow, "line 1: the header has no column source"},
 		{"t1," + plainHeader, "names t1 twice"},
 		{plainHeader + "\na,1,2,3\n", "line 3: has 4 fields, and the header 8"},

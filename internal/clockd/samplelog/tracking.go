@@ -37,6 +37,8 @@ type Tracking struct {
 	frequency  float64
 	// breaks counts the updates across which the oscillator cannot be followed.
 	breaks int64
+	// sampled is set at the first record, and overlaps at the first update after that.
+	sampled, overlaps bool
 }
 
 // update is a line of the tracking log.
@@ -62,6 +64,7 @@ func (t *Tracking) Unsteer(record Record) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
+	t.sampled = true
 	record.Run += t.breaks
 	record.Correction = t.correctionAt(at)
 	record.Sent = record.Sent.Add(-record.Correction)
@@ -70,6 +73,10 @@ func (t *Tracking) Unsteer(record Record) (Record, error) {
 	err = t.applyWhile(func(u *update) bool { return u.source == record.Source && u.at < at.Add(time.Second/2) })
 	return record, err
 }
+
+// Overlaps reports whether any update fell among the records so far. If none did, as with
+// logs of different weeks, nothing has been undone.
+func (t *Tracking) Overlaps() bool { return t.overlaps }
 
 func (t *Tracking) correctionAt(at rtc.Instant) time.Duration {
 	return t.correction - time.Duration(math.Round(t.frequency*float64(at.Sub(t.since))))
@@ -95,6 +102,7 @@ func (t *Tracking) apply(u *update) {
 	} else {
 		t.correction = t.correctionAt(u.at) - u.offset
 	}
+	t.overlaps = t.sampled
 	t.since = u.at
 	t.frequency = u.frequency
 }
