@@ -3,23 +3,72 @@ package chart
 import (
 	"math"
 	"slices"
+	"strconv"
 	"time"
-
-	"gonum.org/v1/plot"
 
 	"github.com/ntpd-lite/ntpd-lite/client/api"
 )
+
+// axis is a range of values on a scale.
+type axis struct {
+	low, high float64
+	scale     scale
+}
+
+type scale interface {
+	// position grows with the value, in any unit.
+	position(value float64) float64
+	ticks(low, high float64) []tick
+}
+
+// tick is a labelled mark on an axis.
+type tick struct {
+	value float64
+	label string
+}
+
+// share is 0 for a value at the low end of the axis, and 1 for one at its high end.
+func (a axis) share(value float64) float64 {
+	at := a.scale.position
+	return (at(value) - at(a.low)) / (at(a.high) - at(a.low))
+}
+
+func (a axis) ticks() []tick { return a.scale.ticks(a.low, a.high) }
+
+// linear is a scale of plain numbers.
+type linear struct{}
+
+func (linear) position(value float64) float64 { return value }
+
+// ticks marks the multiples of 1, 2 or 5 times a power of ten.
+func (linear) ticks(low, high float64) (ticks []tick) {
+	const most = 7
+	decade := math.Pow(10, math.Floor(math.Log10((high-low)/most)))
+	step := 10 * decade
+	for _, multiple := range []float64{5, 2, 1} {
+		if (high-low)/(multiple*decade) <= most {
+			step = multiple * decade
+		}
+	}
+	decimals := max(int(math.Ceil(-math.Log10(step)-0.01)), 0)
+	for i := range most + 1 {
+		value := (math.Ceil(low/step) + float64(i)) * step
+		if value <= high {
+			ticks = append(ticks, tick{value, strconv.FormatFloat(value, 'f', decimals, 64)})
+		}
+	}
+	return ticks
+}
 
 // symmetricLog is a scale of seconds that is logarithmic to either side of zero, so
 // that microseconds of noise and a bound of milliseconds show together.
 type symmetricLog struct{ linearBelow float64 }
 
-func (d symmetricLog) Normalize(low, high, value float64) float64 {
-	at := func(seconds float64) float64 { return math.Asinh(2 * seconds / d.linearBelow) }
-	return (at(value) - at(low)) / (at(high) - at(low))
+func (d symmetricLog) position(seconds float64) float64 {
+	return math.Asinh(2 * seconds / d.linearBelow)
 }
 
-func (d symmetricLog) Ticks(low, high float64) []plot.Tick {
+func (d symmetricLog) ticks(low, high float64) []tick {
 	multiples := []float64{1}
 	if low > 0 && high/low < 300 {
 		multiples = []float64{1, 2, 5}
@@ -33,17 +82,19 @@ func (d symmetricLog) Ticks(low, high float64) []plot.Tick {
 			values = append(values, multiple*decade, -multiple*decade)
 		}
 	}
-	var ticks []plot.Tick
+	var ticks []tick
 	for _, value := range values {
 		if low <= value && value <= high {
-			ticks = append(ticks, plot.Tick{Value: value, Label: api.Duration(math.Round(value * 1e9)).String()})
+			ticks = append(ticks, tick{value, api.Duration(math.Round(value * 1e9)).String()})
 		}
 	}
 	return ticks
 }
 
-// clockTicks marks round times of day, given Unix seconds.
-func clockTicks(low, high float64) (ticks []plot.Tick) {
+// timeOfDay is a scale of Unix seconds, marked at round times.
+type timeOfDay struct{ linear }
+
+func (timeOfDay) ticks(low, high float64) (ticks []tick) {
 	const minute, hour, day, most = 60, 3600, 86400, 9
 	steps := []float64{1, 5, 15, 30, minute, 2 * minute, 5 * minute, 15 * minute, 30 * minute, hour, 3 * hour, 6 * hour, 12 * hour}
 	step := day * math.Ceil((high-low)/most/day)
@@ -56,7 +107,7 @@ func clockTicks(low, high float64) (ticks []plot.Tick) {
 		layout = time.TimeOnly
 	}
 	for at := math.Ceil(low/step) * step; at <= high; at += step {
-		ticks = append(ticks, plot.Tick{Value: at, Label: time.Unix(int64(at), 0).UTC().Format(layout)})
+		ticks = append(ticks, tick{at, time.Unix(int64(at), 0).UTC().Format(layout)})
 	}
 	return ticks
 }

@@ -3,20 +3,11 @@ package chart
 
 import (
 	"fmt"
-	"image/color"
 	"io"
 	"math"
 	"slices"
 	"strings"
 	"time"
-
-	"gonum.org/v1/plot"
-	"gonum.org/v1/plot/font"
-	"gonum.org/v1/plot/plotter"
-	"gonum.org/v1/plot/vg"
-	"gonum.org/v1/plot/vg/draw"
-	"gonum.org/v1/plot/vg/vgimg"
-	"gonum.org/v1/plot/vg/vgsvg"
 
 	"github.com/ntpd-lite/ntpd-lite/client/api"
 	"github.com/ntpd-lite/ntpd-lite/internal/cli/display"
@@ -44,159 +35,133 @@ const (
 	outage = 40 * time.Minute
 )
 
-var (
-	// The colours of Okabe and Ito, which the colour-blind can tell apart.
-	sourceColours = []color.Color{
-		color.RGBA{0, 114, 178, 255}, color.RGBA{213, 94, 0, 255}, color.RGBA{0, 158, 115, 255},
-		color.RGBA{204, 121, 167, 255}, color.RGBA{230, 159, 0, 255}, color.RGBA{86, 180, 233, 255},
-	}
-	boundColour = color.NRGBA{110, 130, 160, 48}
-	gridColour  = color.Gray{228}
-)
-
 // Draw writes three panels over one axis of time: offset with its bound,
 // frequency and delay. The history must have a point.
 func Draw(w io.Writer, history api.History, format Format) error {
-	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
+	var picture canvas = &svgCanvas{}
+	if format == PNG {
+		picture = newPNGCanvas()
+	}
 	first := history.Clock[0].Time
 	last := history.Clock[len(history.Clock)-1].Time
-	panels := [][]*plot.Plot{{offsetPanel(history)}, {frequencyPanel(history.Clock)}, {delayPanel(history.Sources)}}
-	for _, row := range panels {
-		row[0].X.Min = seconds(first) - 1
-		row[0].X.Max = seconds(last) + 1
+	x := axis{low: seconds(first) - 1, high: seconds(last) + 1, scale: timeOfDay{}}
+	panels := []panel{offsetPanel(history), frequencyPanel(history.Clock), delayPanel(history.Sources)}
+	widest := 0.0
+	for _, p := range panels {
+		for _, mark := range p.y.ticks() {
+			widest = max(widest, textWidth(mark.label, labelSize))
+		}
 	}
-	panels[2][0].X.Label.Text = fmt.Sprintf("UTC, from %s to %s", first.Format(time.DateTime), last.Format(time.DateTime))
-
-	var picture vg.CanvasWriterTo = vgsvg.New(width, height)
-	if format == PNG {
-		picture = vgimg.PngCanvas{Canvas: vgimg.NewWith(vgimg.UseWH(width, height), vgimg.UseDPI(120))}
+	const above, below = 4 * margin, 2 * margin
+	each := float64(height-above-below) / float64(len(panels))
+	for i, p := range panels {
+		top := above + float64(i)*each
+		p.draw(picture, x, frame{left: widest + 2*margin, right: width - 3*margin, top: top + 2*margin, bottom: top + each - 2.5*margin})
 	}
-	page := draw.New(picture)
-	page.SetColor(color.White)
-	page.Fill(page.Path())
-	legend(history.Sources, draw.Crop(page, margin, -margin, height-3*margin, -margin))
-	tiles := draw.Tiles{Rows: len(panels), Cols: 1, PadTop: 4 * margin, PadBottom: margin, PadLeft: margin, PadRight: 3 * margin, PadY: margin}
-	for i, row := range plot.Align(panels, tiles, page) {
-		panels[i][0].Draw(row[0])
-	}
-	_, err := picture.WriteTo(w)
-	return err
+	legend(picture, history.Sources)
+	period := fmt.Sprintf("UTC, from %s to %s", first.Format(time.DateTime), last.Format(time.DateTime))
+	picture.text(period, point{width / 2, height - margin}, titleSize, middle)
+	return picture.writeTo(w)
 }
 
-func newPanel(title string) *plot.Plot {
-	p := plot.New()
-	p.Title.Text = title
-	p.X.Tick.Marker = plot.TickerFunc(clockTicks)
-	grid := plotter.NewGrid()
-	grid.Horizontal.Color = gridColour
-	grid.Vertical.Color = gridColour
-	p.Add(grid)
-	return p
-}
-
-func offsetPanel(history api.History) *plot.Plot {
-	p := newPanel("Offset of each source from this clock, and the clock's error bound (shaded)")
+func offsetPanel(history api.History) panel {
+	p := panel{title: "Offset of each source from this clock, and the clock's error bound (shaded)"}
 	bounds := []float64{0} // The 0 makes sure that there is a median.
 	for _, segment := range boundedSegments(history.Clock) {
-		var upper, lower plotter.XYs
-		for _, point := range segment {
-			at := seconds(point.Time)
-			bound := point.Bound.Std().Seconds()
+		var upper, lower []point
+		for _, state := range segment {
+			at := seconds(state.Time)
+			bound := state.Bound.Std().Seconds()
 			bounds = append(bounds, bound)
-			upper = append(upper, plotter.XY{X: at, Y: bound})
-			lower = append(lower, plotter.XY{X: at, Y: -bound})
+			upper = append(upper, point{at, bound})
+			lower = append(lower, point{at, -bound})
 		}
 		slices.Reverse(lower)
-		p.Add(&plotter.Polygon{XYs: []plotter.XYs{append(upper, lower...)}, Color: boundColour})
+		p.areas = append(p.areas, append(upper, lower...))
 	}
-	addSamples(p, history.Sources, func(s api.SamplePoint) api.Duration { return s.Offset })
-	reach := 2 * max(p.Y.Max, -p.Y.Min, 1e-6)
+	p.samples = samples(history.Sources, func(s api.SamplePoint) api.Duration { return s.Offset })
+	low, high := extremes(slices.Concat(p.areas, p.samples))
+	reach := 2 * max(high, -low, 1e-6)
 	// A falseticker, or a step at the start, must not flatten the usual bound.
 	slices.Sort(bounds)
 	finest := max(min(reach/1000, bounds[len(bounds)/2]/3), 1e-6)
-	scale := symmetricLog{linearBelow: math.Pow(10, math.Floor(math.Log10(finest)))}
-	p.Y.Min = -reach
-	p.Y.Max = reach
-	p.Y.Scale = scale
-	p.Y.Tick.Marker = scale
+	p.y = axis{low: -reach, high: reach, scale: symmetricLog{linearBelow: math.Pow(10, math.Floor(math.Log10(finest)))}}
 	return p
 }
 
-func frequencyPanel(clock []api.ClockPoint) *plot.Plot {
-	p := newPanel("Frequency error of the oscillator (ppm)")
+func frequencyPanel(clock []api.ClockPoint) panel {
+	p := panel{title: "Frequency error of the oscillator (ppm)"}
 	// The estimates just after a start are many and far off. They are left out of the range of the
 	// axis, or they would flatten the rest.
 	first := clock[0].Time
 	settled := first.Add(min(clock[len(clock)-1].Time.Sub(first)/10, settling))
 	var values []float64
 	for _, segment := range segments(clock) {
-		line := &plotter.Line{LineStyle: draw.LineStyle{Color: color.Gray{50}, Width: 1.2}}
-		for _, point := range segment {
-			line.XYs = append(line.XYs, plotter.XY{X: seconds(point.Time), Y: point.FrequencyPPM})
-			if !point.Time.Before(settled) {
-				values = append(values, point.FrequencyPPM)
+		var curve []point
+		for _, state := range segment {
+			curve = append(curve, point{seconds(state.Time), state.FrequencyPPM})
+			if !state.Time.Before(settled) {
+				values = append(values, state.FrequencyPPM)
 			}
 		}
-		p.Add(line)
+		p.curves = append(p.curves, curve)
 	}
 	slices.Sort(values)
 	low := values[len(values)/50]
 	high := values[len(values)-1-len(values)/50]
 	room := max((high-low)/4, 0.01)
-	p.Y.Min = low - room
-	p.Y.Max = high + room
+	p.y = axis{low: low - room, high: high + room, scale: linear{}}
 	return p
 }
 
-func delayPanel(sources []api.SourceHistory) *plot.Plot {
-	p := newPanel("Round trip to each source")
-	sources = slices.Clone(sources)
-	for i := range sources { // A reference clock has no delay.
-		sources[i].Samples = slices.DeleteFunc(slices.Clone(sources[i].Samples), func(s api.SamplePoint) bool { return s.Delay <= 0 })
+func delayPanel(sources []api.SourceHistory) panel {
+	p := panel{title: "Round trip to each source"}
+	p.samples = samples(sources, func(s api.SamplePoint) api.Duration { return s.Delay })
+	for i := range p.samples { // A reference clock has no delay.
+		p.samples[i] = slices.DeleteFunc(p.samples[i], func(sample point) bool { return sample.y <= 0 })
 	}
-	addSamples(p, sources, func(s api.SamplePoint) api.Duration { return s.Delay })
-	if math.IsInf(p.Y.Min, 0) {
-		p.Y.Min = 0
-	}
-	scale := symmetricLog{linearBelow: 1e-7}
-	p.Y.Min /= 1.5
-	p.Y.Max = max(p.Y.Max*1.5, 1e-6)
-	p.Y.Scale = scale
-	p.Y.Tick.Marker = scale
+	low, high := extremes(p.samples)
+	p.y = axis{low: low / 1.5, high: max(high*1.5, 1e-6), scale: symmetricLog{linearBelow: 1e-7}}
 	return p
 }
 
-func addSamples(p *plot.Plot, sources []api.SourceHistory, quantity func(api.SamplePoint) api.Duration) {
+// samples returns one quantity of each source's samples, in seconds.
+func samples(sources []api.SourceHistory, quantity func(api.SamplePoint) api.Duration) [][]point {
+	values := make([][]point, len(sources))
 	for i, source := range sources {
-		dots := &plotter.Scatter{GlyphStyle: dot(i)}
 		for _, sample := range source.Samples {
-			dots.XYs = append(dots.XYs, plotter.XY{X: seconds(sample.Time), Y: quantity(sample).Std().Seconds()})
+			values[i] = append(values[i], point{seconds(sample.Time), quantity(sample).Std().Seconds()})
 		}
-		p.Add(dots)
 	}
+	return values
 }
 
-func dot(source int) draw.GlyphStyle {
-	return draw.GlyphStyle{Color: sourceColours[source%len(sourceColours)], Radius: 1.5, Shape: draw.CircleGlyph{}}
+// extremes returns the least and the greatest y, or zeros if there is no point.
+func extremes(series [][]point) (low, high float64) {
+	for i, value := range slices.Concat(series...) {
+		if i == 0 || value.y < low {
+			low = value.y
+		}
+		if i == 0 || value.y > high {
+			high = value.y
+		}
+	}
+	return low, high
 }
 
 // legend names the sources above the panels, where it hides no data. Long names take a second line.
-func legend(sources []api.SourceHistory, strip draw.Canvas) {
-	style := plot.New().Legend.TextStyle
-	style.Font.Size = 10
-	style.YAlign = draw.YCenter
-	start := vg.Point{X: strip.Min.X + margin, Y: strip.Max.Y - margin/2}
-	at := start
+func legend(c canvas, sources []api.SourceHistory) {
+	const left = 2 * margin
+	at := point{left, 1.5 * margin}
 	for i, source := range sources {
 		name := display.Safe(strings.TrimSuffix(source.Name, ":123"))
-		glyph := dot(i)
-		if at.X+margin+style.Width(name) > strip.Max.X && i > 0 {
-			at = vg.Point{X: start.X, Y: at.Y - 1.4*margin}
+		nameWidth := textWidth(name, labelSize)
+		if at.x+margin+nameWidth > width-margin && i > 0 {
+			at = point{left, at.y + 1.4*margin}
 		}
-		glyph.Radius = 4
-		strip.DrawGlyph(glyph, at)
-		strip.FillText(style, at.Add(vg.Point{X: margin}), name)
-		at.X += style.Width(name) + 3*margin
+		c.dots([]point{at}, 4, sourceColour(i))
+		c.text(name, point{at.x + margin, at.y + labelSize/3}, labelSize, start)
+		at.x += nameWidth + 3*margin
 	}
 }
 
