@@ -2,7 +2,6 @@ package config
 
 import (
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,11 +69,11 @@ func storeFacts(c *Config) (facts []Fact) {
 }
 
 // sizePattern is a number with an optional unit. As in systemd's MemoryMax, units are powers of 1024.
-var sizePattern = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?)(?:([kmgt])i?)?b?$`)
+var sizePattern = pattern(`^([0-9]+(?:\.[0-9]+)?)(?:([kmgt])i?)?b?$`)
 
 // parseSize reads a number of bytes, such as 1048576, 512M or 1.5GiB.
 func parseSize(word string) (bytes int64, ok bool) {
-	parts := sizePattern.FindStringSubmatch(strings.ToLower(word))
+	parts := sizePattern().FindStringSubmatch(strings.ToLower(word))
 	if parts == nil {
 		return 0, false
 	}

@@ -78,7 +78,8 @@ var build = sync.OnceValues(func() (string, error) {
 })
 
 func goBuild(root, variable string, args ...string) error {
-	cmd := exec.Command("go", append([]string{"build"}, args...)...)
+	// The tag is that of the package and the image.
+	cmd := exec.Command("go", append([]string{"build", "-tags", "urfave_cli_no_docs"}, args...)...)
 	cmd.Dir = root
 	cmd.Env = append(os.Environ(), variable)
 	if out, err := cmd.CombinedOutput(); err != nil {
