@@ -43,6 +43,16 @@ func (p Port) Lead(leading bool) {
 	}
 }
 
+// Expect says that a peer is at work for this node, and so should be heard again at once. If it
+// is not, the probes begin without the wait for its next heartbeat. It gets as many probes as ever, so
+// its failure is noticed sooner, while the shortest stall that can break a link stays the same.
+func (p Port) Expect(name string) {
+	if peer := p.node.byName[name]; peer != nil && peer.Up {
+		peer.expectedUntil = p.node.now.Add(peer.period / 4)
+		p.node.detector.awaitNext(peer)
+	}
+}
+
 func (d *detector) period() time.Duration {
 	if d.leading != [serviceLimit]bool{} {
 		return fastPeriod
@@ -80,7 +90,18 @@ func (d *detector) startMonitoring(p *peer) {
 func (d *detector) heard(p *peer) {
 	p.probes = 0
 	p.portUnreachable = false
-	p.heartbeatTimer.Reset(p.period + p.period/4)
+	d.awaitNext(p)
+}
+
+// awaitNext sets the time of the first probe, unless the probes have begun.
+func (d *detector) awaitNext(p *peer) {
+	switch {
+	case p.probes > 0:
+	case d.node.now < p.expectedUntil:
+		p.heartbeatTimer.Reset(p.period / 4)
+	default:
+		p.heartbeatTimer.Reset(p.period + p.period/4)
+	}
 }
 
 func (d *detector) heartbeatOverdue(p *peer) {

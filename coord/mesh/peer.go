@@ -60,6 +60,8 @@ type peer struct {
 	heartbeatTimer *Timer
 	// period is the heartbeat period that the peer last announced.
 	period time.Duration
+	// expectedUntil is when the latest Port.Expect stops having an effect.
+	expectedUntil Time
 	// probes counts the probes sent since the peer was last heard.
 	probes int
 	// portUnreachable is set if its host has reported a closed port since then.

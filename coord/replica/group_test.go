@@ -89,6 +89,31 @@ func TestFailover(t *testing.T) {
 	}
 }
 
+func TestALeaderThatFallsSilentAtWorkIsReplacedWithoutTheWaitForAHeartbeat(t *testing.T) {
+	for seed := range *seeds {
+		w := newWorld(t, seed, 3)
+		w.Run(w.Between(time.Second, 2*time.Second))
+		w.commit(3)
+		w.leader().PowerOff()
+		w.eventually(620*time.Millisecond, "a new leader", func() bool { return w.leading(0) != nil })
+	}
+}
+
+func TestALeaderAtWorkOutlastsStallsOfUnderHalfASecond(t *testing.T) {
+	w := settled(t, 3)
+	leader := w.leader()
+	before := term(leader)
+	for range 100 {
+		w.commit(3)
+		w.Run(w.Between(0, 300*time.Millisecond))
+		leader.Pause()
+		w.Run(480 * time.Millisecond)
+		leader.Resume()
+		w.Run(50 * time.Millisecond)
+	}
+	require.Equal(t, before, term(w.leader()))
+}
+
 func TestElectionOutlastsSlowDisks(t *testing.T) {
 	w := settled(t, 5)
 	for _, h := range w.Hosts {

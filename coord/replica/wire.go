@@ -147,6 +147,9 @@ func (g *Group) receive(from string, body []byte) error {
 	if !g.guard.allowMessage(from, m) {
 		return nil
 	}
+	if m.GetType() == pb.MsgApp {
+		g.host.port.Expect(from) // A leader follows each append with another, or with a heartbeat.
+	}
 	switch m.GetType() {
 	case pb.MsgApp, pb.MsgVote, pb.MsgPreVote, pb.MsgTimeoutNow:
 		// The answers would pile up behind the disk.
