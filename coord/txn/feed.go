@@ -239,3 +239,8 @@ func (s *store) nextPage(reader txnID, done func(*reply)) {
 func (s *store) releaseReader(reader txnID) {
 	s.messenger.send(s.leader, &request{header: header{kind: releaseKind}, store: s.name, txn: reader})
 }
+
+// UpdateSize is about how many bytes an update takes.
+func UpdateSize(update api.Update) int {
+	return changesSize(update.Changes) + ResultSize(api.TxnResult{Reads: []api.Read{{Pairs: update.Pairs}}})
+}

@@ -57,25 +57,42 @@ func decodeStrictly(text []byte, target any) error {
 	return checkRepeatedFields(text, reflect.TypeOf(target))
 }
 
-// parseCancel recognises a cancellation as the Go client spells it, without the cost of
-// reflection. Every unlock is such a line.
-func parseCancel(line []byte) (id uint64, ok bool) {
-	rest, hasPrefix := bytes.CutPrefix(line, []byte(`{"id":`))
-	digits, hasSuffix := bytes.CutSuffix(rest, []byte(`,"op":"cancel"}`+"\n"))
-	if !hasPrefix || !hasSuffix || bytes.HasPrefix(digits, []byte("0")) {
-		return 0, false
+// parseUsualRequest reads a request that is spelled as the Go client spells it, with one pass over
+// its arguments and no reflection. It returns false for any other text.
+func parseUsualRequest(line []byte) (request api.Request, ok bool) {
+	rest, opened := bytes.CutPrefix(line, []byte(`{"id":`))
+	rest, closed := bytes.CutSuffix(rest, []byte("}\n"))
+	digits, rest, _ := bytes.Cut(rest, []byte(`,"op":"`))
+	op, rest, quoted := bytes.Cut(rest, []byte(`"`))
+	if !opened || !closed || !quoted || bytes.HasPrefix(digits, []byte("0")) || bytes.ContainsFunc(op, needsDecoding) {
+		return api.Request{}, false
 	}
 	id, err := strconv.ParseUint(string(digits), 10, 64)
-	return id, err == nil
+	if err != nil {
+		return api.Request{}, false
+	}
+	if len(rest) == 0 {
+		return api.Request{ID: id, Op: api.Op(op)}, true
+	}
+	args, named := bytes.CutPrefix(rest, []byte(`,"args":`))
+	isObject := bytes.HasPrefix(args, []byte("{")) && bytes.HasSuffix(args, []byte("}"))
+	if !named || !isObject || !json.Valid(args) {
+		return api.Request{}, false
+	}
+	return api.Request{ID: id, Op: api.Op(op), Args: bytes.Clone(args)}, true
 }
+
+// needsDecoding reports whether a character in a JSON string may stand for another, or be invalid.
+func needsDecoding(r rune) bool { return r < ' ' || r > '~' || r == '\\' }
 
 // parseRequest decodes a request line. For an invalid line it returns an error. If answerable is true,
 // that error can be sent as the response to the request's id. Otherwise the connection must be closed.
 func parseRequest(line []byte) (request api.Request, refusal *api.Error, answerable bool) {
-	if id, ok := parseCancel(line); ok {
-		return api.Request{ID: id, Op: api.OpCancel}, nil, true
+	var err error
+	request, usual := parseUsualRequest(line)
+	if !usual {
+		err = decodeStrictly(line, &request)
 	}
-	err := decodeStrictly(line, &request)
 	if err == nil && request.Op == api.OpCancel && len(request.Args) > 0 {
 		err = decodeStrictly(request.Args, new(struct{}))
 	}

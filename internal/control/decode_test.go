@@ -42,16 +42,19 @@ func TestLineThatCannotBeAnsweredEndsTheConnection(t *testing.T) {
 	}
 }
 
-func FuzzCancelIsParsedAsByTheDecoder(f *testing.F) {
+func FuzzUsualRequestIsParsedAsByTheDecoder(f *testing.F) {
 	for _, id := range []string{"7", "07", "+7", "18446744073709551616", `1,"id":2`} {
-		f.Add(id)
+		f.Add([]byte(`{"id":` + id + `,"op":"cancel"}` + "\n"))
 	}
-	f.Fuzz(func(t *testing.T, id string) {
-		line := []byte(`{"id":` + id + `,"op":"cancel"}` + "\n")
-		if parsed, ok := parseCancel(line); ok {
+	for _, args := range []string{`{"key":"a"}`, `{},"args":{}`, `{"key":"}`, ` {}`, `null`} {
+		f.Add([]byte(`{"id":7,"op":"txn","args":` + args + "}\n"))
+	}
+	f.Add([]byte(`{"id":7,"op":"t\u0078n"}` + "\n"))
+	f.Fuzz(func(t *testing.T, line []byte) {
+		if parsed, ok := parseUsualRequest(line); ok {
 			var request api.Request
 			require.NoError(t, decodeStrictly(line, &request))
-			require.Equal(t, api.Request{ID: parsed, Op: api.OpCancel}, request)
+			require.Equal(t, request, parsed)
 		}
 	})
 }

@@ -27,6 +27,8 @@ type loop struct {
 	alarm *time.Timer
 	wake  mesh.Time
 	done  chan struct{}
+	// helpers run what must not hold up the caller.
+	helpers helpers
 
 	mu             sync.Mutex
 	queue, spare   []func()
@@ -45,6 +47,7 @@ func (l *loop) init(node *mesh.Node, now func() mesh.Time) {
 	l.node = node
 	l.now = now
 	l.done = make(chan struct{})
+	l.helpers.init(l.done)
 	l.running = true
 	l.alarm = time.AfterFunc(math.MaxInt64, l.onAlarm)
 }
@@ -94,11 +97,11 @@ func (l *loop) Do(step func()) bool {
 // caller has its own socket to get back to.
 func (l *loop) resume() {
 	if l.runBatch() {
-		go func() {
+		l.helpers.start(func() {
 			for more := true; more; {
 				more = l.runBatch()
 			}
-		}()
+		})
 	}
 }
 
@@ -153,7 +156,8 @@ func (l *loop) run(batch []func()) {
 	if l.stopped() {
 		return
 	}
-	if next := l.node.Flush(); next != l.wake {
+	// An alarm that comes too early is harmless, and cheaper than moving it after every message.
+	if next := l.node.Flush(); next < l.wake || l.wake == 0 {
 		l.wake = next
 		l.alarm.Reset(min(next.Sub(l.now()), longestSleep))
 	}

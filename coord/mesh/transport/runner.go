@@ -218,7 +218,9 @@ func (e env) Dial(member mesh.Member) {
 }
 
 func (e env) Work(job, done func()) {
-	e.jobs.Go(func() {
+	e.jobs.Add(1)
+	e.helpers.start(func() {
+		defer e.jobs.Done()
 		job()
 		e.Do(done)
 	})

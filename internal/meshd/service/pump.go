@@ -26,7 +26,7 @@ type sharer interface {
 	Shared() func() []byte
 }
 
-// pump streams results as fast as the client reads them. It encodes them outside the node.
+// pump streams results as fast as the client reads them. It encodes large ones outside the node.
 func pump[Result any](m *Mesh, call *Call, from source[Result]) { pumpReserved(m, call, from, 0) }
 
 // pumpPages is pump for a source that yields pages of a store, without ever waiting for long.
@@ -96,10 +96,15 @@ func (s *stream[Result]) pass(result Result, last bool, err error) {
 	if from, ok := s.from.(sharer); ok {
 		shared = from.Shared()
 	}
-	go s.write(result, shared, last)
+	// A short update is sent at once, since starting a goroutine would cost more than the write.
+	if _, isUpdate := any(result).(api.Update); isUpdate && !isBulk(result) {
+		s.write(result, shared, last)
+	} else {
+		go s.write(result, shared, last)
+	}
 }
 
-// write runs outside the node.
+// write encodes and sends a result. It blocks only for one that is bulk.
 func (s *stream[Result]) write(result Result, shared func() []byte, last bool) {
 	conn := s.call.Conn
 	if update, ok := any(&result).(*api.Update); ok && conn.Rights() != nil {
@@ -138,7 +143,7 @@ func (s *stream[Result]) write(result Result, shared func() []byte, last bool) {
 func isBulk(result any) bool {
 	switch page := result.(type) {
 	case api.Update:
-		return len(page.Changes) > 0 || txn.ResultSize(api.TxnResult{Reads: []api.Read{{Pairs: page.Pairs}}}) > control.BulkSize
+		return txn.UpdateSize(page) > control.BulkSize
 	case api.BackupPart:
 		return true
 	}
