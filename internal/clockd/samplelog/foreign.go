@@ -24,9 +24,9 @@ const (
 )
 
 // The other daemons' logs have no version or name, so they are known by how a line begins.
-var (
-	rawstatsStart     = regexp.MustCompile(`^\d{5}\s+\d+\.\d+\s`)
-	measurementsStart = regexp.MustCompile(`^(=====|Date \(UTC\)|\d{4}-\d\d-\d\d\s+\d\d:\d\d:\d\d\s)`)
+const (
+	rawstatsStart     = `^\d{5}\s+\d+\.\d+\s`
+	measurementsStart = `^(=====|Date \(UTC\)|\d{4}-\d\d-\d\d\s+\d\d:\d\d:\d\d\s)`
 )
 
 // Limits on the time between two records of one run.
@@ -42,9 +42,9 @@ func Detect(log *bufio.Reader) Format {
 	head, _ := log.Peek(1024)
 	start := strings.TrimLeft(string(head), "\ufeff \t\r\n")
 	switch {
-	case rawstatsStart.MatchString(start):
+	case regexp.MustCompile(rawstatsStart).MatchString(start):
 		return Rawstats
-	case measurementsStart.MatchString(start):
+	case regexp.MustCompile(measurementsStart).MatchString(start):
 		return Measurements
 	}
 	return Own

@@ -19,9 +19,13 @@ const logSignificance = -13.0
 func changePoint(trips []float64, limit int, spread float64) int {
 	n := len(trips)
 	limit = min(limit, n-minRouteSamples)
-	sorted := ranking(slices.Sorted(slices.Values(trips)))
-	under := func(trip float64) int {
-		count, _ := slices.BinarySearch(sorted, trip)
+	// This is called only at a new minimum, which is too seldom to repay sorting the trips.
+	under := func(trip float64) (count int) {
+		for _, other := range trips {
+			if other < trip {
+				count++
+			}
+		}
 		return count
 	}
 	best := logSignificance
@@ -36,7 +40,7 @@ func changePoint(trips []float64, limit int, spread float64) int {
 			continue
 		}
 		odds := allAmong(under(least), n-k, n)
-		if odds < best && steady(trips[n-k:], sorted[0], spread) {
+		if odds < best && steady(trips[n-k:], slices.Min(trips), spread) {
 			best = odds
 			length = k
 		}

@@ -42,6 +42,7 @@ type Estimator struct {
 
 // New returns an estimator without samples.
 func New(prior Prior) *Estimator {
+	fillTables()
 	if !(math.Abs(prior.Rate) < maxRate) {
 		prior = Prior{}
 	}

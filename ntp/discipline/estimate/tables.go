@@ -1,6 +1,9 @@
 package estimate
 
-import "math"
+import (
+	"math"
+	"sync"
+)
 
 // A refit evaluates the two functions in this file a million times. Each is therefore a
 // short Taylor series about an entry of a table, and small enough to be inlined.
@@ -36,17 +39,22 @@ func lookUp(table []cubic, position float64) float64 {
 	return c[0] + h*(c[1]+h*(c[2]+h*c[3]))
 }
 
-// Mills's ratio m obeys m′ = xm − 1.
-var millsTable = tabulate(millsFrom, millsTo, func(x float64) cubic {
-	m := math.Erfc(x/math.Sqrt2) / 2 / normal(x)
-	first := x*m - 1
-	second := x*first + m
-	return cubic{m, first, second, x*second + 2*first}
-})
+var millsTable, decayTable []cubic
 
-var decayTable = tabulate(0, decayTo, func(x float64) cubic {
-	e := math.Exp(-x)
-	return cubic{e, -e, e, -e}
+// fillTables must be called before mills or decay. New does so, which spares the many
+// commands that estimate nothing.
+var fillTables = sync.OnceFunc(func() {
+	// Mills's ratio m obeys m′ = xm − 1.
+	millsTable = tabulate(millsFrom, millsTo, func(x float64) cubic {
+		m := math.Erfc(x/math.Sqrt2) / 2 / normal(x)
+		first := x*m - 1
+		second := x*first + m
+		return cubic{m, first, second, x*second + 2*first}
+	})
+	decayTable = tabulate(0, decayTo, func(x float64) cubic {
+		e := math.Exp(-x)
+		return cubic{e, -e, e, -e}
+	})
 })
 
 // normal is the standard normal density.
