@@ -2,7 +2,9 @@ package api
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -55,21 +57,30 @@ type binaryValue struct {
 	Base64 []byte `json:"base64"`
 }
 
+// binaryOpening and binaryClosing are the usual spelling of a binaryValue.
+const (
+	binaryOpening = `{"base64":"`
+	binaryClosing = `"}`
+)
+
 // MarshalJSON implements json.Marshaler.
-func (v Value) MarshalJSON() ([]byte, error) {
+func (v Value) MarshalJSON() ([]byte, error) { return v.appendJSON(nil), nil }
+
+func (v Value) appendJSON(text []byte) []byte {
 	switch {
 	case v == nil:
-		return []byte("null"), nil
+		return append(text, "null"...)
 	case isPlain(v):
-		return append(append(append(make([]byte, 0, len(v)+2), '"'), v...), '"'), nil
+		return appendQuoted(text, v)
 	}
 	// Escapes can take six bytes for one, which would not fit a line.
 	if utf8.Valid(v) {
-		if text, err := json.Marshal(string(v)); len(text) <= 2*MaxValue {
-			return text, err
+		if quoted, _ := json.Marshal(string(v)); len(quoted) <= 2*MaxValue { // Text always encodes.
+			return append(text, quoted...)
 		}
 	}
-	return json.Marshal(binaryValue{v})
+	text = base64.StdEncoding.AppendEncode(append(text, binaryOpening...), v)
+	return append(text, binaryClosing...)
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -77,8 +88,7 @@ func (v *Value) UnmarshalJSON(text []byte) error {
 	switch {
 	case string(text) == "null":
 		*v = nil
-	case text[0] == '"' && bytes.IndexByte(text, '\\') < 0 && utf8.Valid(text):
-		*v = bytes.Clone(text[1 : len(text)-1])
+	case decodeUsual(v, text, func(v *Value, r *usualReader) { *v = r.value() }):
 	case text[0] == '"':
 		var s string
 		if err := json.Unmarshal(text, &s); err != nil {
@@ -101,13 +111,19 @@ func (v *Value) UnmarshalJSON(text []byte) error {
 }
 
 // isPlain reports whether JSON spells text as it is.
-func isPlain(text []byte) bool {
-	for _, b := range text {
-		if b < ' ' || b > '~' || b == '"' || b == '\\' || b == '<' || b == '>' || b == '&' {
+func isPlain[T ~string | ~[]byte](text T) bool {
+	for i := range len(text) {
+		if b := text[i]; b < ' ' || b > '~' || b == '"' || b == '\\' || b == '<' || b == '>' || b == '&' {
 			return false
 		}
 	}
 	return true
+}
+
+// appendQuoted appends plain text as a JSON string.
+func appendQuoted[T ~string | ~[]byte](text []byte, plain T) []byte {
+	text = append(slices.Grow(text, len(plain)+2), '"')
+	return append(append(text, plain...), '"')
 }
 
 // Pair is a key with its value.
