@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"sync"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -35,11 +36,13 @@ type slot struct {
 
 // answerSlot is the memory of one answer.
 type answerSlot struct {
-	vector unix.Iovec
+	message unix.Msghdr
+	vector  unix.Iovec
 	// stamp and source must be adjacent, because the kernel reads them as one list of
 	// control messages.
-	stamp   stampControl
-	source  sourceControl
+	stamp  stampControl
+	source sourceControl
+	// outcome is how the request is counted.
 	outcome Drop
 	// awaited is filled in if the client will ask when this answer left.
 	awaited awaitedAnswer
@@ -54,6 +57,10 @@ type sourceControl struct {
 
 // batch moves one socket's packets to and from a Responder, in memory that is
 // allocated once. Its system calls never block, so they bypass the scheduler.
+//
+// Requests are read together, but each answer is timestamped and sent by itself. Nearly
+// all the cost of sending is for the packet, not the call, so sendmmsg would save little,
+// and any delay to one answer would falsify the timestamps of those behind it.
 type batch struct {
 	fd        int
 	late      *lateSender
@@ -62,8 +69,7 @@ type batch struct {
 
 	requests     [batchSize]mmsghdr
 	requestSlots [batchSize]slot
-	answers      [GroupSize]mmsghdr
-	answerSlots  [GroupSize]answerSlot
+	answers      [GroupSize]answerSlot
 	group        *Group
 
 	awaited awaited
@@ -72,7 +78,7 @@ type batch struct {
 
 func newBatch(fd int, late *lateSender, responder *Responder) *batch {
 	b := &batch{fd: fd, late: late, responder: responder}
-	b.group = responder.NewGroup(b.transmit)
+	b.group = responder.NewGroup()
 	for i := range b.requests {
 		message := &b.requests[i]
 		s := &b.requestSlots[i]
@@ -85,8 +91,9 @@ func newBatch(fd int, late *lateSender, responder *Responder) *batch {
 		message.resetLengths()
 	}
 	for i := range b.answers {
-		b.answers[i].Iov = &b.answerSlots[i].vector
-		b.answers[i].Iovlen = 1
+		out := &b.answers[i]
+		out.message.Iov = &out.vector
+		out.message.Iovlen = 1
 	}
 	return b
 }
@@ -97,18 +104,29 @@ func (m *mmsghdr) resetLengths() {
 	m.SetControllen(controlSize)
 }
 
-func (b *batch) transfer(call uintptr, messages []mmsghdr, flags uintptr) (int, unix.Errno) {
-	return transfer(b.fd, call, messages, flags)
+// receive fills the requests' memory from the socket, and returns how many packets it read.
+func (b *batch) receive(flags uintptr) (int, unix.Errno) {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVMMSG, uintptr(b.fd), uintptr(unsafe.Pointer(&b.requests)), batchSize, unix.MSG_DONTWAIT|flags, 0, 0)
+	return int(n), errno
 }
 
-func transfer(fd int, call uintptr, messages []mmsghdr, flags uintptr) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&messages[0])), uintptr(len(messages)), unix.MSG_DONTWAIT|flags, 0, 0)
-	return int(n), errno
+// send sends a packet as message directs, and reports whether the kernel took it.
+func send(fd int, message *unix.Msghdr, packet []byte) bool {
+	if message.Controllen == 0 {
+		// This is the cheaper call, as the kernel has no header to copy.
+		_, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&packet[0])), uintptr(len(packet)),
+			unix.MSG_DONTWAIT, uintptr(unsafe.Pointer(message.Name)), uintptr(message.Namelen))
+		return errno == 0
+	}
+	message.Iov.Base = &packet[0]
+	message.Iov.SetLen(len(packet))
+	_, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(message)), unix.MSG_DONTWAIT)
+	return errno == 0
 }
 
 // serve answers one batch, and returns how many requests it held.
 func (b *batch) serve() int {
-	n, errno := b.transfer(unix.SYS_RECVMMSG, b.requests[:], 0)
+	n, errno := b.receive(0)
 	if errno != 0 {
 		b.collectStamps(true)
 		return 0
@@ -121,10 +139,10 @@ func (b *batch) serve() int {
 		}
 		b.requests[i].resetLengths()
 		if b.group.Len() == GroupSize {
-			b.group.Send()
+			b.group.SendEach(b.transmit)
 		}
 	}
-	b.group.Send()
+	b.group.SendEach(b.transmit)
 	b.collectStamps(false)
 	b.responder.Count(&b.tally)
 	return n
@@ -153,8 +171,7 @@ func (b *batch) answer(request *mmsghdr, s *slot, now time.Time) Drop {
 		return NotDropped
 	}
 	control := s.control[:request.Controllen]
-	message := &b.answers[b.group.Len()]
-	out := &b.answerSlots[b.group.Len()]
+	out := &b.answers[b.group.Len()]
 	out.awaited = awaitedAnswer{}
 	in := Inbound{Packet: s.packet[:request.length], From: peerOf(&s.peer), Departure: &out.awaited.Departure}
 	var stamped bool
@@ -168,7 +185,7 @@ func (b *batch) answer(request *mmsghdr, s *slot, now time.Time) Drop {
 		at, out.awaited.card = b.cards.arrival(control, byKernel)
 		in.Arrived = in.Arrived.Add(at.Sub(byKernel))
 	}
-	if !out.address(message, request, control, in.From.Addr()) {
+	if !out.address(request, control, in.From.Addr()) {
 		return DropBroadcast
 	}
 	var added bool
@@ -177,7 +194,7 @@ func (b *batch) answer(request *mmsghdr, s *slot, now time.Time) Drop {
 	case added:
 		return NotDropped
 	case out.outcome == DropMSSNTP:
-		return b.responder.handToSamba(&in, now, b.late.returnPath(s.peer, out.source, *message))
+		return b.responder.handToSamba(&in, now, b.late.returnPath(s.peer, out.source, out.message))
 	}
 	return out.outcome
 }
@@ -191,17 +208,14 @@ type lateSender struct {
 
 // returnPath returns a function that sends an answer as message would. Its arguments are
 // copies, because the batch reuses its memory.
-func (l *lateSender) returnPath(peer unix.RawSockaddrInet6, source sourceControl, message mmsghdr) func([]byte) bool {
+func (l *lateSender) returnPath(peer unix.RawSockaddrInet6, source sourceControl, message unix.Msghdr) func([]byte) bool {
 	return func(answer []byte) bool {
-		vector := unix.Iovec{Base: &answer[0]}
-		vector.SetLen(len(answer))
-		message.Iov = &vector
+		message.Iov = new(unix.Iovec)
 		message.Name = (*byte)(unsafe.Pointer(&peer))
 		message.Control = (*byte)(unsafe.Pointer(&source))
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		_, errno := transfer(l.fd, unix.SYS_SENDMMSG, []mmsghdr{message}, 0)
-		return errno == 0
+		return send(l.fd, &message, answer)
 	}
 }
 
@@ -211,46 +225,28 @@ func (l *lateSender) close() {
 	l.fd = -1
 }
 
-// address directs a message back the way that a request came. It reports false if the
+// address directs the answer back the way that a request came. It reports false if the
 // request was a broadcast or multicast, which must not be answered.
-func (s *answerSlot) address(message, request *mmsghdr, control []byte, peer netip.Addr) (unicast bool) {
+func (s *answerSlot) address(request *mmsghdr, control []byte, peer netip.Addr) (unicast bool) {
 	size, unicast := s.source.mirror(control, peer)
 	// The peer's address goes back as it came, with a link-local one's zone.
-	message.Name = request.Name
-	message.Namelen = request.Namelen
-	message.Control = (*byte)(unsafe.Pointer(&s.source))
-	message.SetControllen(size)
+	s.message.Name = request.Name
+	s.message.Namelen = request.Namelen
+	s.message.Control = (*byte)(unsafe.Pointer(&s.source))
+	s.message.SetControllen(size)
 	return unicast
 }
 
-func (s *answerSlot) setPayload(answer []byte) {
-	s.vector.Base = &answer[0]
-	s.vector.SetLen(len(answer))
-}
-
-// transmit sends a group's answers. One that fails does not hold up the rest.
-func (b *batch) transmit(answers [][]byte) (all bool) {
-	for i, answer := range answers {
-		out := &b.answerSlots[i]
-		out.setPayload(answer)
-		if out.awaited.Wanted() {
-			b.askForStamp(&b.answers[i], out)
-		}
+// transmit sends and counts one of the group's answers.
+func (b *batch) transmit(index int, answer []byte) {
+	out := &b.answers[index]
+	if out.awaited.Wanted() {
+		b.askForStamp(out)
 	}
-	all = true
-	for next := 0; next < len(answers); {
-		n, errno := b.transfer(unix.SYS_SENDMMSG, b.answers[next:len(answers)], 0)
-		if errno != 0 {
-			b.answerSlots[next].outcome = DropUnsent
-			n = 1
-			all = false
-		}
-		next += n
+	if !send(b.fd, &out.message, answer) {
+		out.outcome = DropUnsent
 	}
-	for i := range answers {
-		b.tally[b.answerSlots[i].outcome]++
-	}
-	return all
+	b.tally[out.outcome]++
 }
 
 func peerOf(raw *unix.RawSockaddrInet6) netip.AddrPort {
@@ -298,17 +294,16 @@ func (b *batch) answerControl(request *mmsghdr, s *slot) bool {
 	if handler == nil || !isControlRequest(s.packet[:request.length]) {
 		return false
 	}
-	b.group.Send()
-	out := &b.answerSlots[0]
+	b.group.SendEach(b.transmit)
+	out := &b.answers[0]
 	from := peerOf(&s.peer).Addr()
-	if !out.address(&b.answers[0], request, s.control[:request.Controllen], from) {
+	if !out.address(request, s.control[:request.Controllen], from) {
 		return false
 	}
 	packets := (*handler)(from, s.packet[:request.length])
 	for _, packet := range packets {
-		out.setPayload(packet)
 		// If a packet is lost, ntpq asks again.
-		_, _ = b.transfer(unix.SYS_SENDMMSG, b.answers[:1], 0)
+		send(b.fd, &out.message, packet)
 	}
 	return len(packets) > 0
 }

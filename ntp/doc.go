@@ -51,7 +51,7 @@
 //	serverconfig.go, access.go       who is served
 //	clients.go                       the rate limit
 //	responder.go, respond.go         from a request to its answer
-//	group.go                         timestamping a batch of answers
+//	group.go                         timestamping answers as they leave
 //	server_linux.go, batch_linux.go  the sockets
 //	alarm_linux.go                   how a busy socket lets requests collect
 //	listenrules.go                   which of the host's addresses have them

@@ -2,16 +2,14 @@ package ntp
 
 import "time"
 
-// GroupSize is how many answers one system call sends. It is small, because each answer's
-// transmit timestamp must predict how long those before it will take.
+// GroupSize is how many answers a Group holds. It is small, because the transmit timestamps
+// of answers that are sent together must predict how long those before them will take.
 const GroupSize = 8
 
-// Group sends answers in batches, for a busy transport. It holds them back until all the
-// work that needs no transmit timestamp is done. It then gives each the earliest time at
-// which it can leave. A Group is for one goroutine.
+// Group holds answers back until all the work that needs no transmit timestamp is done. It
+// then gives each the earliest time at which it can leave. A Group is for one goroutine.
 type Group struct {
 	responder  *Responder
-	transmit   Transmit
 	drafts     [GroupSize]draft
 	answers    [GroupSize][]byte
 	size       int
@@ -20,14 +18,8 @@ type Group struct {
 	stampCost, signCost, sendCost leastCost
 }
 
-// Transmit sends answers, which are in the order of their adding, and reports
-// whether all of them left.
-type Transmit func(answers [][]byte) bool
-
 // NewGroup returns an empty group.
-func (r *Responder) NewGroup(transmit Transmit) *Group {
-	return &Group{responder: r, transmit: transmit}
-}
+func (r *Responder) NewGroup() *Group { return &Group{responder: r} }
 
 // Len is how many answers wait. At GroupSize, they must be sent.
 func (g *Group) Len() int { return g.size }
@@ -46,12 +38,34 @@ func (g *Group) Add(in *Inbound, buffer []byte, now time.Time) (added bool, drop
 	return added, drop
 }
 
-// Send timestamps, signs and transmits the answers that wait.
-func (g *Group) Send() {
+// SendEach timestamps, signs and transmits one answer after another, in the order of their
+// adding. A delay to one of them therefore does no harm to the timestamps of the rest.
+func (g *Group) SendEach(transmit func(index int, answer []byte)) {
 	if g.size == 0 {
 		return
 	}
-	r := g.responder
+	start := g.stamp()
+	for i := range g.size {
+		d := &g.drafts[i]
+		began := g.responder.since(start)
+		if d.signer == nil {
+			transmit(i, d.sign(began))
+			continue
+		}
+		answer := d.sign(began + g.signCost.of(1))
+		g.awaitStamp(&g.signCost, 1, start.Add(began))
+		transmit(i, answer)
+	}
+	g.size = 0
+	g.signatures = 0
+}
+
+// SendTogether timestamps and signs all the answers, and then transmits them at once.
+// transmit gets them in the order of their adding, and reports whether all of them left.
+func (g *Group) SendTogether(transmit func(answers [][]byte) bool) {
+	if g.size == 0 {
+		return
+	}
 	cost := &g.stampCost
 	count := g.size
 	// Signing costs far more than timestamping, so only the signatures are counted if
@@ -60,24 +74,40 @@ func (g *Group) Send() {
 		cost = &g.signCost
 		count = g.signatures
 	}
-	start := r.now()
-	finishing := cost.of(count)
-	lead := r.clock.Lead(start)
+	start := g.stamp()
 	for i := range g.size {
-		g.answers[i] = r.finish(&g.drafts[i], start.Add(finishing+g.sendCost.of(i)), lead)
+		g.answers[i] = g.drafts[i].sign(cost.of(count) + g.sendCost.of(i))
 	}
-	ready := r.now()
-	cost.learn(ready.Sub(start), count)
-	// If the work went faster than predicted, wait, because no answer may leave before its
-	// timestamp.
-	for ready.Sub(start) < finishing {
-		ready = r.now()
-	}
-	if g.transmit(g.answers[:g.size]) && g.size == GroupSize {
-		g.sendCost.learn(r.now().Sub(ready), GroupSize)
+	ready := g.awaitStamp(cost, count, start)
+	if transmit(g.answers[:g.size]) && g.size == GroupSize {
+		g.sendCost.learn(g.responder.since(start)-ready, GroupSize)
 	}
 	g.size = 0
 	g.signatures = 0
+}
+
+// stamp stamps every answer as if it left now, and returns that time.
+func (g *Group) stamp() time.Time {
+	r := g.responder
+	now := r.now()
+	lead := r.clock.Lead(now)
+	for i := range g.size {
+		r.stamp(&g.drafts[i], now, lead)
+	}
+	return now
+}
+
+// awaitStamp learns the cost of finishing count answers, which began at start. If that went
+// faster than predicted it waits, because no answer may leave before its timestamp. It
+// returns the time since start.
+func (g *Group) awaitStamp(cost *leastCost, count int, start time.Time) (took time.Duration) {
+	predicted := cost.of(count)
+	took = g.responder.since(start)
+	cost.learn(took, count)
+	for took < predicted {
+		took = g.responder.since(start)
+	}
+	return took
 }
 
 // leastCost is the least time that some work on one answer has lately taken. It falls at

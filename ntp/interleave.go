@@ -177,14 +177,17 @@ func asksToInterleave(request []byte) bool {
 	return repeatsOurReceive && distinctNonces && settings(request[0]).mode() == modeClient
 }
 
-// interleave makes a stamped answer say when the client's previous one left, if that is known.
-func (r *Responder) interleave(in *Inbound, h *answerHeader) {
+// interleave makes a stamped answer say when the client's previous one left, if that is
+// known, and reports whether it did.
+func (r *Responder) interleave(in *Inbound, h *answerHeader) bool {
 	client := in.From.Addr().As16()
 	*in.Departure = Departure{departureKey{client, stampAt(h[:], receiveAt)}, in.Arrived}
-	if left, found := r.departures.take(departureKey{client, stampAt(in.Packet, originAt)}); found {
+	left, found := r.departures.take(departureKey{client, stampAt(in.Packet, originAt)})
+	if found {
 		copy(h[originAt:receiveAt], in.Packet[receiveAt:])
 		binary.BigEndian.PutUint64(h[transmitAt:], uint64(left))
 	}
+	return found
 }
 
 // Departed notes the system time at which an answer left. A card's stamp replaces

@@ -167,10 +167,7 @@ func (s *sambaSigner) answer(ctx context.Context, samba *signdClient, request *m
 	if r.now().Sub(request.draft.arrived) > sambaQueueTime {
 		return DropSambaFailed
 	}
-	signed, err := samba.sign(ctx, request.keyID, func() []byte {
-		now := r.now()
-		return r.finish(&request.draft, now, r.clock.Lead(now))
-	})
+	signed, err := samba.sign(ctx, request.keyID, func() []byte { return r.finish(&request.draft) })
 	if errors.Is(err, errSambaRefused) {
 		s.note(ctx, nil)
 		return DropSambaRefused

@@ -33,8 +33,7 @@ func (r *Responder) Respond(in *Inbound, buffer []byte) ([]byte, Drop) {
 	if !answered {
 		return nil, drop
 	}
-	now := r.now()
-	return r.finish(&d, now, r.clock.Lead(now)), drop
+	return r.finish(&d), drop
 }
 
 // draft is an answer that lacks only its timestamps and its authentication.
@@ -45,6 +44,9 @@ type draft struct {
 	isKiss bool
 	// arrived has a reading of the monotonic clock, which the kernel's stamp lacks.
 	arrived time.Time
+	// sent is the transmit timestamp, once the draft is stamped. It is zero in a kiss and
+	// in the interleaved mode, where that field does not say when this answer leaves.
+	sent time.Time
 }
 
 // draft checks a request, with the cheapest checks first, and begins its answer.
@@ -110,16 +112,35 @@ func (r *Responder) draft(d *draft, in *Inbound, buffer []byte, now time.Time) (
 	return true, drop
 }
 
-// finish completes an answer that will leave at the given system time. lead is the served
+// finish completes an answer that leaves at once.
+func (r *Responder) finish(d *draft) []byte {
+	now := r.now()
+	r.stamp(d, now, r.clock.Lead(now))
+	return d.sign(0)
+}
+
+// stamp gives a draft the timestamps for leaving at the given system time. lead is the served
 // clock minus the system clock.
-func (r *Responder) finish(d *draft, leaves time.Time, lead time.Duration) []byte {
-	if !d.isKiss {
+func (r *Responder) stamp(d *draft, leaves time.Time, lead time.Duration) {
+	d.sent = time.Time{}
+	if d.isKiss {
+		return
+	}
+	head := (*answerHeader)(d.header)
+	sent := leaves.Round(0).Add(lead)
+	sent = head.stamp(r.variables.Load(), sent.Add(d.arrived.Sub(leaves)), sent)
+	interleaved := d.in.Departure != nil && asksToInterleave(d.in.Packet) && r.interleave(&d.in, head)
+	if !interleaved {
+		d.sent = sent
+	}
+}
+
+// sign completes a stamped answer, which will leave so much later than it was stamped for.
+func (d *draft) sign(later time.Duration) []byte {
+	if !d.sent.IsZero() {
 		head := (*answerHeader)(d.header)
-		sent := leaves.Round(0).Add(lead)
-		head.stamp(r.variables.Load(), sent.Add(d.arrived.Sub(leaves)), sent)
-		if d.in.Departure != nil && asksToInterleave(d.in.Packet) {
-			r.interleave(&d.in, head)
-		}
+		head.putTime(transmitAt, d.sent.Add(later))
+		head[transmitAt+7] &^= byte(receiveMark)
 	}
 	if d.signer == nil {
 		return d.header
@@ -222,9 +243,9 @@ func (h *answerHeader) kiss(code Kiss) {
 	copy(h[transmitAt:], h[originAt:receiveAt])
 }
 
-// stamp fills in the system variables and the timestamps. received and sent are on the
-// steered scale.
-func (h *answerHeader) stamp(s *SystemVariables, received, sent time.Time) {
+// stamp fills in the system variables and the receive timestamp, and returns the time to
+// serve for sent. received and sent are on the steered scale.
+func (h *answerHeader) stamp(s *SystemVariables, received, sent time.Time) time.Time {
 	if s != nil && s.Synchronized && s.Stratum < MaxStratum {
 		h.putSystemVariables(s, sent)
 	}
@@ -244,9 +265,8 @@ func (h *answerHeader) stamp(s *SystemVariables, received, sent time.Time) {
 		h.putTime(referenceAt, updated)
 	}
 	h.putTime(receiveAt, received)
-	h.putTime(transmitAt, sent)
 	h[receiveAt+7] |= byte(receiveMark)
-	h[transmitAt+7] &^= byte(receiveMark)
+	return sent
 }
 
 // putSystemVariables writes where the time comes from, and how wrong it can be by now.

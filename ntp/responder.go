@@ -18,6 +18,7 @@ type Responder struct {
 	clock          rtc.Clock
 	variables      *atomic.Pointer[SystemVariables]
 	now            func() time.Time
+	since          func(time.Time) time.Duration
 	started        time.Time
 	precision      int8
 	policy         atomic.Pointer[policy]
@@ -33,7 +34,7 @@ type Responder struct {
 
 // NewResponder returns a responder that serves clock, as variables describe it.
 func NewResponder(clock rtc.Clock, variables *atomic.Pointer[SystemVariables]) *Responder {
-	r := &Responder{clock: clock, variables: variables, now: time.Now, started: time.Now(), precision: Precision()}
+	r := &Responder{clock: clock, variables: variables, now: time.Now, since: time.Since, started: time.Now(), precision: Precision()}
 	r.departures = &departureTable{seed: maphash.MakeSeed()}
 	r.policy.Store(&policy{access: newAccessList(nil), clients: newClientTable(0)})
 	return r

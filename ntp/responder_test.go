@@ -60,6 +60,7 @@ func newFixture(t testing.TB, config ServerConfig) *fixture {
 	d.Responder = NewResponder(leadingClock{lead: fixtureLead}, goodVariables(d.at.Add(fixtureLead)))
 	d.started = d.at
 	d.now = func() time.Time { return d.at }
+	d.since = func(then time.Time) time.Duration { return d.now().Sub(then) }
 	if config.Access == nil {
 		config.Access = everyone(AccessRule{})
 	}

@@ -149,10 +149,10 @@ func TestFullQueueIsCounted(t *testing.T) {
 }
 
 func TestAnswerThatCannotBeSentHoldsUpNoOther(t *testing.T) {
-	s, b := idleSocket(t, "127.0.0.1:0")
-	conn := dialServer(t, s.addr)
+	s, b := idleSocket(t, "0.0.0.0:0")
+	conn := dialServer(t, netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), s.addr.Port()))
 	sendTo(t, conn, requestWith(0x23), requestWith(0x23), requestWith(0x23))
-	b.answers[1].Iovlen = 1 << 20 // which the kernel refuses
+	b.answers[1].message.Iovlen = 1 << 20 // which the kernel refuses
 	b.serve()
 	answerFrom(t, conn)
 	answerFrom(t, conn)

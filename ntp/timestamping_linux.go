@@ -120,14 +120,14 @@ type awaitedAnswer struct {
 }
 
 // askForStamp puts a request for a transmit stamp before an answer's other control message.
-func (b *batch) askForStamp(message *mmsghdr, out *answerSlot) {
+func (b *batch) askForStamp(out *answerSlot) {
 	out.stamp = stampControl{unix.Cmsghdr{Level: unix.SOL_SOCKET, Type: unix.SO_TIMESTAMPING_OLD}, unix.SOF_TIMESTAMPING_TX_SOFTWARE}
 	out.stamp.header.SetLen(unix.CmsgLen(4))
 	if out.awaited.card != nil {
 		out.stamp.flags |= unix.SOF_TIMESTAMPING_TX_HARDWARE
 	}
-	message.Control = (*byte)(unsafe.Pointer(&out.stamp))
-	message.SetControllen(unix.CmsgSpace(4) + int(message.Controllen))
+	out.message.Control = (*byte)(unsafe.Pointer(&out.stamp))
+	out.message.SetControllen(unix.CmsgSpace(4) + int(out.message.Controllen))
 	a := &b.awaited
 	a.ring[a.count%uint(len(a.ring))] = out.awaited
 	a.count++
@@ -144,7 +144,7 @@ func (b *batch) collectStamps(idle bool) {
 	}
 	for n := batchSize; n == batchSize; {
 		var errno unix.Errno
-		n, errno = b.transfer(unix.SYS_RECVMMSG, b.requests[:], unix.MSG_ERRQUEUE)
+		n, errno = b.receive(unix.MSG_ERRQUEUE)
 		if errno != 0 {
 			return
 		}

@@ -96,17 +96,14 @@ func TestEachAnswerOfAGroupHasItsOwnAuthenticator(t *testing.T) {
 	eachAlgorithm(t, func(t *testing.T, w *world) {
 		var sent []trip
 		var replies [][]byte
-		group := w.responder.NewGroup(func(answers [][]byte) bool {
-			replies = answers
-			return true
-		})
+		group := w.responder.NewGroup()
 		for i := range ntp.GroupSize {
 			w.source.Port = uint16(i + 1) // which makes it another session, with other keys
 			sent = append(sent, w.request())
 			now := time.Now()
 			group.Add(&ntp.Inbound{Packet: sent[i].packet, From: netip.AddrPortFrom(loopback, 40000), Arrived: now}, nil, now)
 		}
-		group.Send()
+		group.SendEach(func(_ int, answer []byte) { replies = append(replies, answer) })
 		require.Len(t, replies, len(sent))
 		for i, reply := range replies {
 			require.NoError(t, sent[i].read(reply))

@@ -47,7 +47,7 @@ func openQueue(ifindex, index, frames int, responder *ntp.Responder) (*queue, er
 		return nil, err
 	}
 	q := &queue{socket: s, alarm: alarm, responder: responder, boot: monotonicZero()}
-	q.group = responder.NewGroup(q.transmit)
+	q.group = responder.NewGroup()
 	return q, nil
 }
 
@@ -91,11 +91,11 @@ func (q *queue) batch() int {
 			q.tally[outcome]++
 			q.fill.put(received.Addr)
 		} else if q.group.Len() == ntp.GroupSize {
-			q.group.Send()
+			q.group.SendTogether(q.transmit)
 			blocked = q.toSend.untaken() > 0
 		}
 	}
-	q.group.Send()
+	q.group.SendTogether(q.transmit)
 	q.recycle()
 	q.responder.Count(&q.tally)
 	return n
