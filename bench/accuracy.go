@@ -51,6 +51,7 @@ func compareAccuracy(t *trial) {
 	source.Up.Base = 2e-3
 	source.Down.Base = 2e-3
 
+	recordChronydVersion(t)
 	server := netip.MustParseAddrPort(rig.StartChronyd(t, "local stratum 1").Addr)
 	truth := skew{since: time.Now(), offset: 10 * time.Millisecond, rate: 20e-6}
 	var ours, theirs []*follower

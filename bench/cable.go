@@ -12,13 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/rig"
 )
-
-// The load and its end of the cable get one core, and the server and its end another.
-const loadCore, serverCore = 0, 1
 
 // cabled is a server at the far end of a veth pair.
 type cabled struct {
@@ -33,9 +28,6 @@ type farServer func(t *trial, lines ...string) (pid int, ready func())
 
 // overCable runs measure against a server of its own.
 func overCable[R any](t *trial, start farServer, measure func(*cabled) R, lines ...string) (result R) {
-	if runtime.NumCPU() < 2 {
-		t.Skipf("needs two cores")
-	}
 	round := &trial{options: t.options, name: t.name}
 	done := false
 	round.run(func(t *trial) {
@@ -65,9 +57,7 @@ func overCable[R any](t *trial, start farServer, measure func(*cabled) R, lines 
 // warmUp gives each end its core, and floods the server until it has answered each request several times.
 func (c *cabled) warmUp(requests [][]byte) *flood {
 	f := newFlood(c.t, c.mac, requests)
-	c.t.must(rig.Run(c.t, exec.Command("taskset", "-a", "-p", "-c", strconv.Itoa(serverCore), strconv.Itoa(c.pid))).Err())
-	runtime.LockOSThread() // for good, so that the pinned thread ends with the round
-	pin(c.t, 0, loadCore)
+	separateCores(c.t, c.pid)
 	answered := 0
 	rig.Eventually(c.t, func() error {
 		answered += f.run(c.t.length/4, math.Inf(1), func() {})
@@ -94,12 +84,6 @@ func threadNAPI(t *trial, device string, there func(*exec.Cmd) *exec.Cmd) (pid i
 		t.Skipf("needs to see the kernel's threads, which a container hides")
 	}
 	return pid
-}
-
-func pin(t *trial, thread, core int) {
-	var set unix.CPUSet
-	set.Set(core)
-	t.must(unix.SchedSetaffinity(thread, &set))
 }
 
 func startOursOnCable(t *trial, lines ...string) (int, func()) {

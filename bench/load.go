@@ -30,6 +30,8 @@ type load struct {
 	clients uint32
 	// window is how many requests are kept in flight.
 	window int
+	// gap is the least time from an answer to the next request.
+	gap time.Duration
 	// The load ends after length, or once enough answers, unless 0, have come.
 	length time.Duration
 	enough int
@@ -108,7 +110,7 @@ func (l load) run(t *trial) served {
 	start := time.Now()
 	inFlight := 0
 	for now, heard := start, start; now.Sub(start) < l.length && (l.enough == 0 || c.valid < l.enough); now = time.Now() {
-		if n := min(burst, l.window); inFlight+n <= l.window {
+		if n := min(burst, l.window); inFlight+n <= l.window && now.Sub(heard) >= l.gap {
 			inFlight += c.ask(n)
 		}
 		if n := c.listen(); n > 0 {

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/rig"
@@ -87,23 +89,25 @@ func (s sealedRequests) claim(nonce uint64, answer []byte) bool {
 func compareNTS(t *trial) {
 	authority := rig.NewAuthority(t)
 	identity := authority.Issue("127.0.0.1")
-	start := func(server func(*trial, ...string) timeServer) (timeServer, keyExchange) {
+	start := func(server func(*trial, string, ...string) timeServer) (timeServer, keyExchange) {
 		addr := netip.MustParseAddrPort(rig.FreeAddr(t))
-		return server(t, append(identity.Lines(), fmt.Sprint("ntsport ", addr.Port()), "ntsprocesses 0")...), keyExchange{addr, authority}
+		return server(t, everyAddress, append(identity.Lines(), fmt.Sprint("ntsport ", addr.Port()), "ntsprocesses 0")...), keyExchange{addr, authority}
 	}
 	ours, ourKeys := start(startOurs)
 	theirs, theirKeys := start(startTheirs)
+	separateCores(t, ours.pid, theirs.pid)
 	loadOf := func(sealed sealedRequests) load {
 		return load{clients: 1 << 16, window: fullWindow, length: t.length, sealed: sealed}
 	}
 
+	var costs []figure
 	// Neither server keeps anything of a client, so a few clients cost as much as a crowd.
 	for _, c := range []struct {
 		algorithm nts.Algorithm
 		ratio     string
 	}{
-		{nts.AESSIVCMAC256, "nts_crowd"},
-		{nts.AES128GCMSIV, "nts_gcm_siv_crowd"},
+		{nts.AESSIVCMAC256, "nts_siv"},
+		{nts.AES128GCMSIV, "nts_gcm_siv"},
 	} {
 		theirRequests, err := theirKeys.seal(c.algorithm, ntsClients)
 		if err != nil && c.algorithm != nts.AESSIVCMAC256 { // the one that every server has
@@ -116,9 +120,14 @@ func compareNTS(t *trial) {
 			func() turn { return ours.under(t, loadOf(ourRequests)) },
 			func() turn { return theirs.under(t, loadOf(theirRequests)) })
 		what := fmt.Sprintf("%v: ", c.algorithm)
-		compare(figure{What: what + "valid answers a CPU-second", Ratio: c.ratio}, perCPU)
+		costs = append(costs, compare(figure{What: what + "valid answers a CPU-second", Ratio: c.ratio}, perCPU))
 		compare(figure{What: what + "valid answers a second"}, perSecond)
 		compare(figure{What: what + "invalid answers", LowerIsBetter: true}, invalid)
 		compare(figure{What: what + "µs from transmit stamp to arrival, median", LowerIsBetter: true}, latenessAt(0.5))
+		compare(figure{What: what + "µs from transmit stamp to arrival, 99th percentile", LowerIsBetter: true}, latenessAt(0.99))
 	}
+	worse := slices.MinFunc(costs, func(a, b figure) int { return cmp.Compare(a.Ours/a.Theirs, b.Ours/b.Theirs) })
+	worse.What = "valid answers a CPU-second, with the cipher that favours chronyd"
+	worse.Ratio = "nts_crowd"
+	t.record(worse)
 }
