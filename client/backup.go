@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"io"
 
 	"github.com/ntpd-lite/ntpd-lite/client/api"
@@ -14,10 +13,6 @@ import (
 
 // A backup is lines of JSON: backupHeader, each api.BackupPart, and a SHA-256 of all those lines.
 const backupHeader = `{"format":"ntpd-lite backup","version":1}`
-
-// restoreWindow is how many parts of a backup are sent ahead of their answers, so that reading,
-// replicating and syncing overlap.
-const restoreWindow = 4
 
 type backupLine struct {
 	api.BackupPart
@@ -76,43 +71,13 @@ func (c *Client) BackupOf(ctx context.Context, w io.Writer, what api.BackupArgs)
 // voters are gone for good. The whole backup is checked before anything is done.
 // It needs root or the daemon's user. After an *UnknownError, restore again.
 func (c *Client) Restore(ctx context.Context, backup io.ReadSeeker, newMesh bool) (summary BackupSummary, err error) {
-	if err := readBackup(backup, func(api.BackupPart, []byte) error { return nil }); err != nil {
+	if err := readBackup(backup, func(api.BackupPart) error { return nil }); err != nil {
 		return summary, err
 	}
-	var unanswered []*request
-	defer func() {
-		for _, r := range unanswered {
-			r.abandon()
-		}
-	}()
-	// await waits until at most so many parts are unanswered.
-	await := func(most int) error {
-		for ; len(unanswered) > most; unanswered = unanswered[1:] {
-			if err := unanswered[0].next(ctx, &struct{}{}); err != nil && !errors.Is(err, io.EOF) {
-				return err
-			}
-		}
-		return nil
-	}
-	err = readBackup(backup, func(part api.BackupPart, usual []byte) error {
+	err = readBackup(backup, func(part api.BackupPart) error {
 		summary.count(part)
-		var args any = encodedArgs(usual)
-		if usual == nil {
-			args = api.RestoreArgs{BackupPart: part, NewMesh: newMesh && part.Head != nil}
-		}
-		r, err := c.start(ctx, api.OpRestore, args)
-		if err != nil {
-			return err
-		}
-		unanswered = append(unanswered, r)
-		if part.Head != nil {
-			return await(0)
-		}
-		return await(restoreWindow)
+		return c.do(ctx, api.OpRestore, api.RestoreArgs{BackupPart: part, NewMesh: newMesh && part.Head != nil})
 	})
-	if err == nil {
-		err = await(0)
-	}
 	if err != nil {
 		return summary, err
 	}
@@ -120,9 +85,8 @@ func (c *Client) Restore(ctx context.Context, backup io.ReadSeeker, newMesh bool
 	return summary, err
 }
 
-// readBackup reads a backup from its start. If a part has the usual spelling, take also gets its
-// text, which then holds nothing but that part.
-func readBackup(backup io.ReadSeeker, take func(part api.BackupPart, usual []byte) error) error {
+// readBackup reads a backup from its start.
+func readBackup(backup io.ReadSeeker, take func(api.BackupPart) error) error {
 	if _, err := backup.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
@@ -131,13 +95,7 @@ func readBackup(backup io.ReadSeeker, take func(part api.BackupPart, usual []byt
 	lines.Buffer(nil, api.MaxLine)
 	for number := 1; lines.Scan(); number++ {
 		var line backupLine
-		var usual []byte
-		var err error
-		if line.DecodeUsual(lines.Bytes()) {
-			usual = lines.Bytes()
-		} else {
-			err = json.Unmarshal(lines.Bytes(), &line)
-		}
+		err := json.Unmarshal(lines.Bytes(), &line)
 		switch {
 		case number == 1 && lines.Text() == backupHeader:
 		case number == 1 && line.Format == "ntpd-lite backup":
@@ -147,7 +105,7 @@ func readBackup(backup io.ReadSeeker, take func(part api.BackupPart, usual []byt
 		case err != nil || (number == 2) != (line.Head != nil):
 			return api.Errorf(api.Invalid, "the backup is damaged at line %d", number)
 		case line.Sum == "":
-			if err := take(line.BackupPart, usual); err != nil {
+			if err := take(line.BackupPart); err != nil {
 				return err
 			}
 		case line.Sum != hex.EncodeToString(sum.Sum(nil)):

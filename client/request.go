@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"strconv"
 	"strings"
 
 	"github.com/ntpd-lite/ntpd-lite/client/api"
@@ -114,36 +113,13 @@ func (c *Client) start(ctx context.Context, op api.Op, args any) (*request, erro
 	return r, nil
 }
 
-// encodedArgs are arguments that are known to be one line of valid JSON.
-type encodedArgs []byte
-
-// encodeRequest writes an api.Request without a second pass over its encoded arguments.
-func encodeRequest(id uint64, op api.Op, args any) ([]byte, error) {
-	const usualSize = 256
-	line := append(make([]byte, 0, usualSize), `{"id":`...)
-	line = strconv.AppendUint(line, id, 10)
-	line = append(append(append(line, `,"op":"`...), op...), '"')
-	if args != nil {
-		line = append(line, `,"args":`...)
-	}
-	switch args := args.(type) {
-	case nil:
-	case encodedArgs:
-		line = append(line, args...)
-	case api.TxnRequest:
-		line = args.AppendJSON(line)
-	default:
-		encoded, err := json.Marshal(args)
-		if err != nil {
-			return nil, err
-		}
-		line = append(line, encoded...)
-	}
-	return append(line, '}'), nil
-}
-
 func (r *request) send(op api.Op, args any) error {
-	line, err := encodeRequest(r.id, op, args)
+	// This has the form of api.Request, but avoids a second pass over the encoded arguments.
+	line, err := json.Marshal(struct {
+		ID   uint64 `json:"id"`
+		Op   api.Op `json:"op"`
+		Args any    `json:"args,omitempty"`
+	}{r.id, op, args})
 	if err != nil {
 		return api.Errorf(api.Invalid, "cannot encode the request %q: %v", op, err)
 	}
@@ -163,7 +139,7 @@ func (r *request) next(ctx context.Context, result any) error {
 		raw, outcome := r.take()
 		switch {
 		case raw != nil:
-			if err := api.Unmarshal(raw, result); err != nil {
+			if err := json.Unmarshal(raw, result); err != nil {
 				return fmt.Errorf("cannot read the daemon's answer: %w", err)
 			}
 			return nil

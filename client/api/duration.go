@@ -50,10 +50,8 @@ func (d Duration) String() string {
 }
 
 // MarshalJSON writes seconds.
-func (d Duration) MarshalJSON() ([]byte, error) { return d.appendJSON(nil), nil }
-
-func (d Duration) appendJSON(text []byte) []byte {
-	return strconv.AppendFloat(text, d.Std().Seconds(), 'f', -1, 64)
+func (d Duration) MarshalJSON() ([]byte, error) {
+	return strconv.AppendFloat(nil, d.Std().Seconds(), 'f', -1, 64), nil
 }
 
 // UnmarshalJSON reads seconds. A number too large for the type saturates.

@@ -2,9 +2,7 @@ package api
 
 import (
 	"bytes"
-	"encoding/base64"
 	"encoding/json"
-	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -57,30 +55,21 @@ type binaryValue struct {
 	Base64 []byte `json:"base64"`
 }
 
-// binaryOpening and binaryClosing are the usual spelling of a binaryValue.
-const (
-	binaryOpening = `{"base64":"`
-	binaryClosing = `"}`
-)
-
 // MarshalJSON implements json.Marshaler.
-func (v Value) MarshalJSON() ([]byte, error) { return v.appendJSON(nil), nil }
-
-func (v Value) appendJSON(text []byte) []byte {
+func (v Value) MarshalJSON() ([]byte, error) {
 	switch {
 	case v == nil:
-		return append(text, "null"...)
+		return []byte("null"), nil
 	case isPlain(v):
-		return appendQuoted(text, v)
+		return append(append(append(make([]byte, 0, len(v)+2), '"'), v...), '"'), nil
 	}
 	// Escapes can take six bytes for one, which would not fit a line.
 	if utf8.Valid(v) {
-		if quoted, _ := json.Marshal(string(v)); len(quoted) <= 2*MaxValue { // Text always encodes.
-			return append(text, quoted...)
+		if text, err := json.Marshal(string(v)); len(text) <= 2*MaxValue {
+			return text, err
 		}
 	}
-	text = base64.StdEncoding.AppendEncode(append(text, binaryOpening...), v)
-	return append(text, binaryClosing...)
+	return json.Marshal(binaryValue{v})
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -88,7 +77,8 @@ func (v *Value) UnmarshalJSON(text []byte) error {
 	switch {
 	case string(text) == "null":
 		*v = nil
-	case decodeUsual(v, text, func(v *Value, r *usualReader) { *v = r.value() }):
+	case text[0] == '"' && bytes.IndexByte(text, '\\') < 0 && utf8.Valid(text):
+		*v = bytes.Clone(text[1 : len(text)-1])
 	case text[0] == '"':
 		var s string
 		if err := json.Unmarshal(text, &s); err != nil {
@@ -111,19 +101,13 @@ func (v *Value) UnmarshalJSON(text []byte) error {
 }
 
 // isPlain reports whether JSON spells text as it is.
-func isPlain[T ~string | ~[]byte](text T) bool {
-	for i := range len(text) {
-		if b := text[i]; b < ' ' || b > '~' || b == '"' || b == '\\' || b == '<' || b == '>' || b == '&' {
+func isPlain(text []byte) bool {
+	for _, b := range text {
+		if b < ' ' || b > '~' || b == '"' || b == '\\' || b == '<' || b == '>' || b == '&' {
 			return false
 		}
 	}
 	return true
-}
-
-// appendQuoted appends plain text as a JSON string.
-func appendQuoted[T ~string | ~[]byte](text []byte, plain T) []byte {
-	text = append(slices.Grow(text, len(plain)+2), '"')
-	return append(append(text, plain...), '"')
 }
 
 // Pair is a key with its value.

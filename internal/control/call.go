@@ -44,9 +44,6 @@ func (c *Call) Decode(args any) bool {
 	if len(c.args) == 0 {
 		return true
 	}
-	if usual, ok := args.(api.UsualDecoder); ok && usual.DecodeUsual(c.args) {
-		return true
-	}
 	err := decodeStrictly(c.args, args)
 	if err == nil {
 		return true
