@@ -27,6 +27,8 @@ var (
 		{"kill all but one", (*soak).killMost, true},
 		{"kill agent", (*soak).killAgent, false},
 		{"pause", (*soak).pause, false},
+		{"kill the mesh's process", (*soak).killMeshProcess, true},
+		{"freeze the mesh's process", (*soak).freezeMeshProcess, true},
 	}
 	soakOtherFaults = []soakFault{
 		{"isolate", (*soak).isolate, false},
@@ -140,6 +142,17 @@ func (*soak) pause(n *soakNode) func() {
 		n.Signal(syscall.SIGCONT)
 		n.away.set(false)
 	}
+}
+
+// killMeshProcess does not make the node away, since it must go on serving the right time.
+func (s *soak) killMeshProcess(n *soakNode) func() {
+	repair, _ := killMesh(s.t, n.Node, n.MeshPid())
+	return repair
+}
+
+func (s *soak) freezeMeshProcess(n *soakNode) func() {
+	repair, _ := freezeMesh(s.t, n.Node, n.MeshPid())
+	return repair
 }
 
 // cut loses what the senders send to the receivers, with no error, by giving it a hardware address that nobody has.

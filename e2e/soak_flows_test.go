@@ -23,8 +23,7 @@ const soakTasks = `
 tasks:
   mark:   {params: [file], idempotent: true, command: [sh, -c, 'sleep 0.2; touch "$TASK_FILE"']}
   unmark: {params: [file], idempotent: true, command: [sh, -c, 'rm -f "$TASK_FILE"']}
-  judge:  {params: [verdict], idempotent: true, command: [sh, -c, 'test "$TASK_VERDICT" = pass']}
-`
+  judge:  {params: [verdict], idempotent: true, command: [sh, -c, 'test "$TASK_VERDICT" = pass']}` + soakMovableTask
 
 // soakKeep is short, so that remembered runs are not taken for a leak.
 const soakKeep = 2 * time.Minute
@@ -45,17 +44,23 @@ type soakFlows struct {
 	flow                       api.Flow
 	work                       string
 	started, succeeded, undone atomic.Int64
+	// restartedTasks counts the attempts of movable tasks beyond the first.
+	restartedTasks int
 }
 
 func (n *soakNode) launchAgent(t *testing.T) {
 	n.agent = n.LaunchAgent(rig.File(t, "tasks.yaml", soakTasks))
 }
 
+func parseSoakFlow(t *testing.T, text string) api.Flow {
+	file, err := flowfile.Parse("soak.yaml", []byte(text))
+	require.NoError(t, err)
+	file.Flow.Keep = api.Duration(soakKeep)
+	return file.Flow
+}
+
 func (s *soak) runFlows() *soakFlows {
-	file, err := flowfile.Parse("soak.yaml", []byte(soakFlow))
-	require.NoError(s.t, err)
-	f := &soakFlows{soak: s, flow: file.Flow, work: rig.Dir(s.t)}
-	f.flow.Keep = api.Duration(soakKeep)
+	f := &soakFlows{soak: s, flow: parseSoakFlow(s.t, soakFlow), work: rig.Dir(s.t)}
 	for _, node := range s.nodes {
 		node.launchAgent(s.t)
 		node.agent.AwaitOutput("offering tasks")
@@ -116,23 +121,8 @@ func (f *soakFlows) run(node *soakNode) error {
 	return nil
 }
 
-// persist repeats a call for as long as it meets an outage.
-func persist(ctx context.Context, node *soakNode, call func(*client.Client) error) error {
-	for ; ; time.Sleep(300 * time.Millisecond) {
-		c, err := client.DialWait(ctx, node.Socket)
-		if err != nil {
-			return err
-		}
-		err = call(c)
-		_ = c.Close()
-		if !isOutage(err) || ctx.Err() != nil {
-			return err
-		}
-	}
-}
-
 func (f *soakFlows) check() {
-	keys := f.nodes[soakSpared].Client().Keys()
-	assert.Equal(f.t, fmt.Sprintf("flows/closed=%d flows/opened=%[1]d", f.succeeded.Load()), contents(f.t, keys, "flows/"))
+	assert.Equal(f.t, fmt.Sprintf("flows/closed=%d flows/opened=%[1]d", f.succeeded.Load()), contents(f.t, f.observer.Keys(), "flows/"))
 	f.t.Logf("flows: %d runs, %d succeeded, %d undone as planned", f.started.Load(), f.succeeded.Load(), f.undone.Load())
+	f.t.Logf("movable tasks: %d began again", f.restartedTasks)
 }

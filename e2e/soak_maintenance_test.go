@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -9,15 +10,27 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ntpd-lite/ntpd-lite/client"
 	"github.com/ntpd-lite/ntpd-lite/client/api"
 	"github.com/ntpd-lite/ntpd-lite/coord/mesh"
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/rig"
 )
 
-// soakMaintenance is the operator's planned work, for which some of the clients are held still.
+// soakMaintenance is the operator's planned work, for which some of the clients may be held still.
 var soakMaintenance = []soakFault{
 	{"rename", (*soak).rename, true},
 	{"restore", (*soak).backUpAndRestore, false},
+	{"switch off", (*soak).switchOff, true},
+}
+
+// switchOff leaves a host off until the key that it has registered is gone.
+func (s *soak) switchOff(n *soakNode) func() {
+	boot := n.crash(0)
+	s.insist("the registration of "+n.Name, s.nodes[soakSpared], func(ctx context.Context, c *client.Client) error {
+		return awaitKey(ctx, c, n.registration(), false)
+	})
+	boot()
+	return s.awaitSound
 }
 
 // rename gives a voter a name that no node has had. The runs in hand end
@@ -48,9 +61,8 @@ func (s *soak) backUpAndRestore(n *soakNode) func() {
 	defer s.flowGate.shut()()
 	defer s.dataGate.shut()()
 	s.accounts.settle()
-	stores := []string{"main", "east"}
 	mark := func(value string) {
-		for _, store := range stores {
+		for _, store := range soakStores {
 			s.command("put", "--store", store, "restored", value)
 		}
 	}
@@ -61,7 +73,7 @@ func (s *soak) backUpAndRestore(n *soakNode) func() {
 	mark("after the backup")
 	s.dawdle(2 * time.Second)
 	eventuallyRun(s.t, s.anyOther(n).Node, "restore", file)
-	for _, store := range stores {
+	for _, store := range soakStores {
 		require.Equal(s.t, saved+"\n", eventuallyRun(s.t, n.Node, "get", "--store", store, "restored"), store)
 	}
 	return s.awaitSound
@@ -80,8 +92,8 @@ func (s *soak) upgradeInTurn() {
 		node.launchAgent(s.t)
 		s.awaitRecovery()
 	}
-	// The bank's connection ended with the old daemon.
-	s.accounts.client = s.nodes[soakSpared].Client()
+	// The observer's connection ended with the old daemon.
+	s.observer = s.nodes[soakSpared].Client()
 	s.mesh.Await(func(view api.Peers) error {
 		if slices.ContainsFunc(view.Peers, func(p api.Peer) bool { return p.Protocol != mesh.Protocol2 }) {
 			return fmt.Errorf("the peers are %v", view.Peers)

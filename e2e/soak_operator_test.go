@@ -61,7 +61,7 @@ func (s *soak) awaitSound() {
 				return fmt.Errorf("%s sees %+v", node.Name, view)
 			}
 			coordinators[view.Coordinator] = true
-			stores := []string{"main", "east"}
+			stores := soakStores
 			if slices.Contains(soakOutsiders, i) {
 				stores = stores[:1]
 			}

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ntpd-lite/ntpd-lite/client"
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/rig"
 )
 
@@ -41,6 +42,8 @@ type soak struct {
 	mesh     *rig.Mesh
 	nodes    []*soakNode
 	upstream *rig.Daemon
+	// observer is a connection to the spared node. It would end with either process of that daemon.
+	observer *client.Client
 	// clocksWrong lasts from a step of the LAN's time until every node is right again.
 	clocksWrong condition
 
@@ -48,8 +51,10 @@ type soak struct {
 	clients sync.WaitGroup
 	// progress counts the successes of each client, by its name.
 	progress map[string]*atomic.Int64
+	locks    soakLocks
 	accounts *soakBank
-	// Each run of a workflow passes flowGate, and each transaction of the bank or a ledger dataGate.
+	// What depends on a node's name passes flowGate: each run of a workflow, and each turn in a slot.
+	// Any other write that a restore would undo passes dataGate.
 	flowGate, dataGate gate
 }
 
@@ -108,7 +113,7 @@ func TestSoak(t *testing.T) {
 	s.closing, closeClients = context.WithCancel(t.Context())
 	t.Cleanup(s.clients.Wait)
 	clocks := s.askTime()
-	locks := s.takeLocks()
+	s.takeLocks()
 	s.accounts = s.runBank()
 	ledgers := s.writeLedgers()
 	flows := s.runFlows()
@@ -116,6 +121,13 @@ func TestSoak(t *testing.T) {
 	if *soakUpgrade {
 		s.upgradeInTurn()
 	}
+	// The last release has none of these.
+	counters := []*soakCounter{s.swapAndWatch("main"), s.swapAndWatch("east")}
+	lifetimes := s.putVanishingKeys()
+	s.takePlaces()
+	s.publishLeaders()
+	slotTurns := s.takeSlots()
+	s.awaitRecovery()
 	if *soakLength > soakWarmUp {
 		s.fillHistories(flows)
 	}
@@ -125,8 +137,10 @@ func TestSoak(t *testing.T) {
 	var slowest time.Duration
 	began := time.Now()
 	for {
-		faults.round()
-		slowest = max(slowest, s.awaitRecovery())
+		flows.duringMovableTasks(func() {
+			faults.round()
+			slowest = max(slowest, s.awaitRecovery())
+		})
 		s.accounts.settle()
 		usage.sample(s, time.Since(began))
 		if t.Failed() || time.Since(began) > *soakLength {
@@ -138,9 +152,14 @@ func TestSoak(t *testing.T) {
 	s.clients.Wait()
 	t.Logf("%v of faults: %v; the slowest recovery took %v", time.Since(began).Round(time.Second), faults.caused, slowest.Round(time.Millisecond))
 	clocks.report(t)
-	locks.report(t)
+	s.locks.report(t)
 	s.accounts.check()
 	t.Logf("ledgers: %d commits", ledgers[0].Load()+ledgers[1].Load())
+	t.Logf("slots: %d turns", slotTurns.Load())
+	for _, counter := range counters {
+		counter.report(t)
+	}
+	lifetimes.check()
 	flows.check()
 	usage.check(t)
 	for _, node := range s.nodes {
@@ -182,9 +201,12 @@ func startSoak(t *testing.T) *soak {
 		s.mesh.Nodes = append(s.mesh.Nodes, node.Node)
 	}
 	s.mesh.AwaitStores("east")
+	s.observer = s.nodes[soakSpared].Client()
 	s.began = time.Now()
 	return s
 }
+
+var soakStores = []string{"main", "east"}
 
 var soakUpstreamLines = []string{"local stratum 2", "allow 10.79.0.0/24"}
 

@@ -76,8 +76,8 @@ func startUpgrade(t *testing.T, reference api.Reference) *upgrade {
 func (u *upgrade) contend(closing context.Context, i int) {
 	for closing.Err() == nil {
 		err := client.Lead(closing, u.Nodes[i].Socket, "turn", func(_ context.Context, lock *client.Lock) error {
-			assert.NoError(u.t, u.locks.enter(0, lock))
-			defer u.locks.leave(0, lock)
+			assert.NoError(u.t, u.locks.enter(lock))
+			defer u.locks.leave(lock)
 			time.Sleep(20 * time.Millisecond)
 			err := lock.Transact(u.t.Context(), func(tx *client.Tx) error { return tx.Add(u.t.Context(), "turns", 1) })
 			if err == nil {
