@@ -22,29 +22,20 @@ var (
 // addRandomUsers has users come at random, wait or try for one of two locks, and leave, perhaps before their turn.
 func (w *world) addRandomUsers(length time.Duration) (users *[]*user) {
 	users = new([]*user)
-	end := w.Now() + length
-	var come func()
-	come = func() {
-		h := w.Hosts[w.Rand.IntN(len(w.Hosts))]
-		if h.Running() {
-			u := w.ask(h, api.LockArgs{Name: strconv.Itoa(w.Rand.IntN(2)), Try: w.Rand.IntN(5) == 0})
-			*users = append(*users, u)
-			stay := w.Between(0, 3*time.Millisecond)
-			if dice := w.Rand.IntN(40); dice == 0 {
-				stay = w.Between(0, 2*lease)
-			} else if dice < 10 {
-				stay = w.Between(0, 100*time.Millisecond)
-			}
-			u.then = func() { w.After(stay, u.release) }
-			if w.Rand.IntN(4) == 0 {
-				w.After(w.Between(0, stay), u.release)
-			}
+	w.Arrivals(length, func(h *host) {
+		u := w.ask(h, api.LockArgs{Name: strconv.Itoa(w.Rand.IntN(2)), Try: w.Rand.IntN(5) == 0})
+		*users = append(*users, u)
+		stay := w.Between(0, 3*time.Millisecond)
+		if dice := w.Rand.IntN(40); dice == 0 {
+			stay = w.Between(0, 2*lease)
+		} else if dice < 10 {
+			stay = w.Between(0, 100*time.Millisecond)
 		}
-		if gap := []time.Duration{200 * time.Microsecond, 500 * time.Millisecond}[w.Rand.IntN(2)]; w.Now() < end {
-			w.After(w.Between(0, gap), come)
+		u.then = func() { w.After(stay, u.release) }
+		if w.Rand.IntN(4) == 0 {
+			w.After(w.Between(0, stay), u.release)
 		}
-	}
-	come()
+	})
 	return users
 }
 

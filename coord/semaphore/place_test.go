@@ -15,26 +15,18 @@ import (
 // crowd has users come at random, wait or try for a place, and leave, perhaps before their turn.
 func (w *world) crowd(length time.Duration, limits ...int) *[]*user {
 	users := new([]*user)
-	end := w.Now() + length
-	var come func()
-	come = func() {
-		if h := w.Hosts[w.Rand.IntN(len(w.Hosts))]; h.Running() {
-			u := w.ask(h, limits[w.Rand.IntN(len(limits))], w.Rand.IntN(5) == 0)
-			*users = append(*users, u)
-			stay := w.Between(0, 300*time.Millisecond)
-			if w.Rand.IntN(30) == 0 {
-				stay = w.Between(0, 2*lease)
-			}
-			u.onGrant = func() { w.After(stay, u.release) }
-			if w.Rand.IntN(4) == 0 {
-				w.After(w.Between(0, stay), u.release)
-			}
+	w.Arrivals(length, func(h *host) {
+		u := w.ask(h, limits[w.Rand.IntN(len(limits))], w.Rand.IntN(5) == 0)
+		*users = append(*users, u)
+		stay := w.Between(0, 300*time.Millisecond)
+		if w.Rand.IntN(30) == 0 {
+			stay = w.Between(0, 2*lease)
 		}
-		if gap := []time.Duration{200 * time.Microsecond, 500 * time.Millisecond}[w.Rand.IntN(2)]; w.Now() < end {
-			w.After(w.Between(0, gap), come)
+		u.onGrant = func() { w.After(stay, u.release) }
+		if w.Rand.IntN(4) == 0 {
+			w.After(w.Between(0, stay), u.release)
 		}
-	}
-	come()
+	})
 	return users
 }
 

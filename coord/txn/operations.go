@@ -73,13 +73,14 @@ func checkStep(step api.Step, trusted bool) error {
 	return checkSpan(spanOf(step), trusted)
 }
 
-// requireProtocol refuses a step that some node of the mesh would not understand. Its shortcut
-// assumes that no step needs a protocol later than Protocol2.
+// requireProtocol refuses a step that some node of the mesh would not understand.
 func requireProtocol(node *mesh.Node, step api.Step) error {
-	if node.Uses(mesh.Protocol2) {
+	protocol := operations[step.Op].protocol
+	// Require would do, but every step would pay for putting its name together.
+	if node.Uses(protocol) {
 		return nil
 	}
-	return node.Require(operations[step.Op].protocol, "the step "+string(step.Op))
+	return node.Require(protocol, "the step "+string(step.Op))
 }
 
 // appendWants adds the locks that a step needs.

@@ -161,6 +161,8 @@ func (p *pollPolicy) adapt(s *source, sample cristian.Sample) {
 	if s.Nearby {
 		limits = nearbyLimits
 	}
+	// A higher polltarget asks for more samples before the interval grows.
+	calmPollsNeeded := calmPolls * cmp.Or(s.PollTarget, ntp.DefaultPollTarget) / ntp.DefaultPollTarget
 	s.calm++
 	switch {
 	case s.poll > s.MinPoll && sample.At().Sub(p.system.peer.lastSample) > reachPolls*ntp.PollInterval(s.poll):
@@ -169,7 +171,7 @@ func (p *pollPolicy) adapt(s *source, sample cristian.Sample) {
 	case missed || wander > limits.shortenAbove:
 		s.calm = 0
 		s.shiftPoll(-1)
-	case s.calm >= calmPolls*cmp.Or(s.PollTarget, ntp.DefaultPollTarget)/ntp.DefaultPollTarget && wander < limits.lengthenBelow:
+	case s.calm >= calmPollsNeeded && wander < limits.lengthenBelow:
 		s.shiftPoll(+1)
 	}
 }

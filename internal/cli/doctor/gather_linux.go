@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ntpd-lite/ntpd-lite/client"
 	"github.com/ntpd-lite/ntpd-lite/client/api"
+	"github.com/ntpd-lite/ntpd-lite/internal/cli/survey"
 	"github.com/ntpd-lite/ntpd-lite/internal/config"
 	"github.com/ntpd-lite/ntpd-lite/internal/version"
 	"github.com/ntpd-lite/ntpd-lite/ntp"
@@ -50,22 +50,14 @@ func Gather(ctx context.Context, places Places) (e Evidence) {
 func (e *Evidence) askDaemon(ctx context.Context, socket string) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errors.New("the daemon gives no answer; see whether it is stopped"))
 	defer cancel()
-	daemon, err := client.Dial(ctx, socket)
+	found, err := survey.Take(ctx, socket)
 	if err != nil {
 		return err
 	}
-	defer daemon.Close()
-	status, err := daemon.Status(ctx)
-	if err != nil {
-		return err
-	}
-	sources, err := daemon.Sources(ctx)
-	if err != nil {
-		return err
-	}
-	e.Status = &status
-	e.Sources = sources.Sources
-	if peers, err := daemon.Peers(ctx); err == nil {
+	defer found.Daemon.Close()
+	e.Status = &found.Status
+	e.Sources = found.Sources
+	if peers, err := found.Daemon.Peers(ctx); err == nil {
 		e.Mesh = &peers
 	}
 	return nil

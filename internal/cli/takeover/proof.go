@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ntpd-lite/ntpd-lite/client"
 	"github.com/ntpd-lite/ntpd-lite/client/api"
 	"github.com/ntpd-lite/ntpd-lite/internal/cli/display"
+	"github.com/ntpd-lite/ntpd-lite/internal/cli/survey"
 	"github.com/ntpd-lite/ntpd-lite/internal/config"
 	"github.com/ntpd-lite/ntpd-lite/ntp"
 	"github.com/ntpd-lite/ntpd-lite/ntp/refclock"
@@ -64,20 +64,12 @@ func Prove(ctx context.Context, socket string, previous Previous, wait time.Dura
 func compareOnce(ctx context.Context, socket string, previous Previous) error {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	daemon, err := client.Dial(ctx, socket)
+	found, err := survey.Take(ctx, socket)
 	if err != nil {
 		return err
 	}
-	defer daemon.Close()
-	status, err := daemon.Status(ctx)
-	if err != nil {
-		return err
-	}
-	sources, err := daemon.Sources(ctx)
-	if err != nil {
-		return err
-	}
-	missing := shortfalls(previous, status.ClockStatus, sources.Sources)
+	defer found.Daemon.Close()
+	missing := shortfalls(previous, found.Status.ClockStatus, found.Sources)
 	if len(missing) == 0 {
 		return nil
 	}

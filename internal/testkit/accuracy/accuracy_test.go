@@ -21,16 +21,17 @@ var (
 )
 
 // replay steers a clock through one trial, with the code that the daemon runs.
-func replay(t *testing.T, s accuracy.Scenario, seed uint64) *accuracy.Grade {
+func replay(t *testing.T, s accuracy.Scenario, seed uint64) accuracy.Score {
 	trial := s.Run(seed)
-	grade := trial.NewGrade()
-	r := discipline.NewReplay(discipline.DefaultConfig(), func(row discipline.Row) { grade.Read(row.At, row.Correction, row.Bound) })
+	var scorer accuracy.Scorer
+	r := discipline.NewReplay(discipline.DefaultConfig(), func(row discipline.Row) { trial.Judge(&scorer, row.At, row.Correction, row.Bound) })
 	for _, exchange := range trial.Exchanges {
 		r.Add(exchange.Source, exchange.Sample)
 	}
-	require.Greater(t, float64(grade.Readings), s.Duration-s.Warmup-5*s.Poll, "%s: the clock was synchronised too late", s.Name)
-	assert.Zero(t, grade.Violations, "%s, seed %d: seconds in which the error passed the bound", s.Name, seed)
-	return grade
+	require.Greater(t, float64(scorer.Readings()), s.Duration-s.Warmup-5*s.Poll, "%s: the clock was synchronised too late", s.Name)
+	score := scorer.Score()
+	assert.Zero(t, score.Violations, "%s, seed %d: seconds in which the error passed the bound", s.Name, seed)
+	return score
 }
 
 // TestAccuracyKeepsItsFigures holds a few runs to limits about a third above what
@@ -60,7 +61,7 @@ func TestAccuracyKeepsItsFigures(t *testing.T) {
 			t.Parallel()
 			scenarios, err := accuracy.Load(name)
 			require.NoError(t, err)
-			assert.Less(t, replay(t, scenarios[0], 1).RMS()*1e6, microseconds)
+			assert.Less(t, replay(t, scenarios[0], 1).RMS*1e6, microseconds)
 		})
 	}
 }
@@ -98,11 +99,10 @@ func printTable(t *testing.T) {
 	for _, s := range scenarios {
 		var errors []float64
 		for seed := range *seeds {
-			errors = append(errors, replay(t, s, *first+seed).RMS())
+			errors = append(errors, replay(t, s, *first+seed).RMS)
 		}
-		slices.Sort(errors)
-		median := errors[len(errors)/2]
-		fmt.Printf("%-24s %8.1f µs (worst %.1f)", s.Name, median*1e6, errors[len(errors)-1]*1e6)
+		median := accuracy.Median(errors)
+		fmt.Printf("%-24s %8.1f µs (worst %.1f)", s.Name, median*1e6, slices.Max(errors)*1e6)
 		if s.Chrony > 0 {
 			fmt.Printf("\t%5.2f× chrony, %5.2f× tuned", s.Chrony/median, s.ChronyTuned/median)
 			logRatios += math.Log(s.Chrony / median)

@@ -3,6 +3,7 @@ package accuracy
 import (
 	"fmt"
 	"log/slog"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"net/netip"
@@ -49,29 +50,13 @@ func (w World) RunDaemon() (Score, error) {
 	if err != nil {
 		return Score{}, err
 	}
-	var errors, bounds []float64
-	violations := 0
+	var scorer Scorer
 	for second := range int(w.Duration) {
 		h.machine.SetFrequency(w.Frequencies[second])
 		h.runUntil(start.Add(time.Duration(second+1) * time.Second))
-		wrong := h.machine.Ahead().Seconds()
-		bound := h.bound()
-		if math.Abs(wrong) > bound {
-			violations++
-		}
-		if float64(second) >= w.Warmup {
-			errors = append(errors, wrong)
-			bounds = append(bounds, bound)
-		}
+		scorer.Read(h.machine.Ahead().Seconds(), h.bound(), float64(second) >= w.Warmup)
 	}
-	var players []*Player
-	for _, player := range h.players {
-		players = append(players, player)
-	}
-	score := NewScore(errors, players)
-	score.Bound = Median(bounds)
-	score.Violations = violations
-	return score, nil
+	return scorer.Score(slices.Collect(maps.Values(h.players))...), nil
 }
 
 func newHost(w World) (*host, error) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Score says how a daemon did in a world. Errors are in seconds, and count after the warm-up.
+// Score says how a clock was kept in a world or a trial. Errors are in seconds, and count after the warm-up.
 type Score struct {
 	// SD leaves out the mean error, which is mostly the asymmetry of the paths.
 	RMS, SD, Worst float64
@@ -34,6 +34,34 @@ func NewScore(errors []float64, players []*Player) Score {
 	}
 	return score
 }
+
+// Scorer scores a clock that gives an error bound, from a reading in each second.
+type Scorer struct {
+	errors, bounds []float64
+	violations     int
+}
+
+// Read takes in the clock's error and its bound. During the warm-up, only a violation counts.
+func (s *Scorer) Read(wrong, bound float64, warm bool) {
+	if math.Abs(wrong) > bound {
+		s.violations++
+	}
+	if warm {
+		s.errors = append(s.errors, wrong)
+		s.bounds = append(s.bounds, bound)
+	}
+}
+
+// Score sums up the readings, and the requests that were made of the given servers.
+func (s *Scorer) Score(players ...*Player) Score {
+	score := NewScore(s.errors, players)
+	score.Bound = Median(s.bounds)
+	score.Violations = s.violations
+	return score
+}
+
+// Readings counts those after the warm-up.
+func (s *Scorer) Readings() int { return len(s.errors) }
 
 // Median returns the middle one of some values, or 0 of none.
 func Median(values []float64) float64 {

@@ -21,7 +21,7 @@ type Exchange struct {
 	cristian.Sample
 }
 
-// Trial is one seeded run of a scenario.
+// Trial is one seeded run of a scenario, as a log of samples to replay. Unlike a World, it fixes the polls too.
 type Trial struct {
 	// Exchanges are in the order in which they ended.
 	Exchanges []Exchange
@@ -81,6 +81,14 @@ func (t *Trial) poll(s Scenario, source Source, nth int, random *rand.Rand) {
 		}
 		now += wait * (1 + unevenness*random.Float64())
 	}
+}
+
+// Judge gives a scorer one reading: when the unsteered clock showed at, the steered one
+// was ahead of it by correction, and claimed to be within bound of the truth.
+func (t *Trial) Judge(scorer *Scorer, at rtc.Instant, correction, bound time.Duration) {
+	shown := at.Time().Sub(start).Seconds()
+	lead := t.leadAt(shown - t.leadAt(shown))
+	scorer.Read(lead+correction.Seconds(), bound.Seconds(), seconds(shown-lead) > t.warmup)
 }
 
 // reading is what the unsteered clock shows at a true time.

@@ -24,22 +24,21 @@ func TestEveryScenarioLoads(t *testing.T) {
 	assert.ErrorContains(t, json.Unmarshal([]byte(`{"dist": "gamma"}`), new(Term)), `unknown distribution "gamma"`)
 }
 
-func TestGradeSeesHalfOfAnAsymmetry(t *testing.T) {
+func TestScoreSeesHalfOfAnAsymmetry(t *testing.T) {
 	trial := Scenario{
 		Duration: 1000, Warmup: 500, Poll: 10,
 		Clock:   Oscillator{Offset: 3, Freq: 1e-4, Wander: 1e-8},
 		Sources: []Source{{Up: Link{Base: 0.003}, Down: Link{Base: 0.001}}},
 	}.Run(1)
-	wide := trial.NewGrade()
-	narrow := trial.NewGrade()
+	var wide, narrow Scorer
 	for _, e := range trial.Exchanges {
-		wide.Read(e.At(), e.Offset(), 1001*time.Microsecond)
-		narrow.Read(e.At(), e.Offset(), 999*time.Microsecond)
+		trial.Judge(&wide, e.At(), e.Offset(), 1001*time.Microsecond)
+		trial.Judge(&narrow, e.At(), e.Offset(), 999*time.Microsecond)
 	}
-	assert.InDelta(t, 0.001, wide.RMS(), 1e-6)
-	assert.InDelta(t, 50, wide.Readings, 1)
-	assert.Zero(t, wide.Violations)
-	assert.Equal(t, len(trial.Exchanges), narrow.Violations)
+	assert.InDelta(t, 0.001, wide.Score().RMS, 1e-6)
+	assert.InDelta(t, 50, wide.Readings(), 1)
+	assert.Zero(t, wide.Score().Violations)
+	assert.Equal(t, len(trial.Exchanges), narrow.Score().Violations)
 }
 
 func TestDelaysHaveTheMeanOfTheirTerms(t *testing.T) {

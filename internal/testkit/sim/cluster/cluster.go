@@ -6,7 +6,6 @@
 package cluster
 
 import (
-	"container/heap"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/ntpd-lite/ntpd-lite/coord/mesh"
 	"github.com/ntpd-lite/ntpd-lite/coord/mesh/meshkey"
+	"github.com/ntpd-lite/ntpd-lite/internal/testkit/sim/agenda"
 )
 
 // key is the one that a host has unless it is given others.
@@ -40,12 +40,11 @@ type Cluster[S any] struct {
 	// Check, if set, is called after every step of any node.
 	Check func()
 
-	build      func(*Host[S], *mesh.Node) S
-	log        io.Writer
-	now        time.Duration
-	eventQueue eventQueue
-	serial     uint64
-	cut        map[[2]int]bool
+	build  func(*Host[S], *mesh.Node) S
+	log    io.Writer
+	now    time.Duration
+	agenda agenda.Agenda
+	cut    map[[2]int]bool
 }
 
 // New starts a cluster. Build attaches the services to a node, at each start of
@@ -89,8 +88,7 @@ func (c *Cluster[S]) Now() time.Duration { return c.now }
 
 // After has f called after d, outside any node.
 func (c *Cluster[S]) After(d time.Duration, f func()) {
-	c.serial++
-	heap.Push(&c.eventQueue, appointment{c.now + max(d, 0), c.serial, f})
+	c.agenda.Add(c.now+max(d, 0), f)
 }
 
 // Run lets d pass.
@@ -100,13 +98,13 @@ func (c *Cluster[S]) Run(d time.Duration) { c.RunUntil(d, func() bool { return f
 func (c *Cluster[S]) RunUntil(limit time.Duration, done func() bool) bool {
 	end := c.now + limit
 	for !done() {
-		if len(c.eventQueue) == 0 || c.eventQueue[0].at > end {
+		next, due := c.agenda.Next(end)
+		if !due {
 			c.now = end
 			return false
 		}
-		next := heap.Pop(&c.eventQueue).(appointment)
-		c.now = next.at
-		next.run()
+		c.now = next.At
+		next.Run()
 	}
 	return true
 }
@@ -114,27 +112,4 @@ func (c *Cluster[S]) RunUntil(limit time.Duration, done func() bool) bool {
 // Between returns a random duration from low up to high.
 func (c *Cluster[S]) Between(low, high time.Duration) time.Duration {
 	return low + time.Duration(c.Rand.Int64N(int64(high-low)+1))
-}
-
-type appointment struct {
-	at     time.Duration
-	serial uint64
-	run    func()
-}
-
-// eventQueue is a heap, with the earliest first.
-type eventQueue []appointment
-
-func (a eventQueue) Len() int      { return len(a) }
-func (a eventQueue) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a *eventQueue) Push(x any)   { *a = append(*a, x.(appointment)) }
-
-func (a eventQueue) Less(i, j int) bool {
-	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].serial < a[j].serial
-}
-
-func (a *eventQueue) Pop() any {
-	last := (*a)[len(*a)-1]
-	*a = (*a)[:len(*a)-1]
-	return last
 }

@@ -76,3 +76,20 @@ func (c *Cluster[S]) Calm() {
 		host.Start()
 	}
 }
+
+// Arrivals calls arrive at random moments from now on, for the given time, each time with a host
+// that is running. About half come so soon after the one before that their messages cross.
+func (c *Cluster[S]) Arrivals(length time.Duration, arrive func(*Host[S])) {
+	end := c.now + length
+	var next func()
+	next = func() {
+		if h := c.Hosts[c.Rand.IntN(len(c.Hosts))]; h.Running() {
+			arrive(h)
+		}
+		longestGap := []time.Duration{200 * time.Microsecond, 500 * time.Millisecond}[c.Rand.IntN(2)]
+		if c.now < end {
+			c.After(c.Between(0, longestGap), next)
+		}
+	}
+	next()
+}

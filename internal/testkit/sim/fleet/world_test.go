@@ -1,13 +1,13 @@
 package fleet
 
 import (
-	"container/heap"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"net/netip"
 	"time"
 
+	"github.com/ntpd-lite/ntpd-lite/internal/testkit/sim/agenda"
 	"github.com/ntpd-lite/ntpd-lite/internal/version"
 	"github.com/ntpd-lite/ntpd-lite/ntp"
 	"github.com/ntpd-lite/ntpd-lite/rtc"
@@ -23,12 +23,11 @@ var epoch = version.Floor.Add(2*year + 70*day)
 
 // world is some hosts, the servers that they can reach, and the true time.
 type world struct {
-	random     *rand.Rand
-	now        time.Duration
-	eventQueue eventQueue
-	serial     uint64
-	hosts      []*host
-	servers    []*server
+	random  *rand.Rand
+	now     time.Duration
+	agenda  agenda.Agenda
+	hosts   []*host
+	servers []*server
 	// meshed says that the hosts form a LAN.
 	meshed bool
 
@@ -48,20 +47,20 @@ func (w *world) note(who, format string, args ...any) {
 }
 
 func (w *world) after(d time.Duration, run func()) {
-	w.serial++
-	heap.Push(&w.eventQueue, appointment{w.now + max(d, 0), w.serial, run})
+	w.agenda.Add(w.now+max(d, 0), run)
 }
 
 // run lets time pass, unless a promise breaks.
 func (w *world) run(d time.Duration) {
 	end := w.now + d
-	for w.broken == "" && len(w.eventQueue) > 0 && w.eventQueue[0].at <= end {
-		next := heap.Pop(&w.eventQueue).(appointment)
-		w.now = next.at
-		next.run()
-	}
-	if w.broken == "" {
-		w.now = end
+	for w.broken == "" {
+		next, due := w.agenda.Next(end)
+		if !due {
+			w.now = end
+			return
+		}
+		w.now = next.At
+		next.Run()
 	}
 }
 
@@ -141,26 +140,3 @@ func (w *world) delay(path time.Duration) time.Duration {
 }
 
 func instantOf(t time.Time) rtc.Instant { return rtc.Instant(t.UnixNano()) }
-
-type appointment struct {
-	at     time.Duration
-	serial uint64
-	run    func()
-}
-
-// eventQueue is a heap, with the earliest first.
-type eventQueue []appointment
-
-func (a eventQueue) Len() int      { return len(a) }
-func (a eventQueue) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a *eventQueue) Push(x any)   { *a = append(*a, x.(appointment)) }
-
-func (a eventQueue) Less(i, j int) bool {
-	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].serial < a[j].serial
-}
-
-func (a *eventQueue) Pop() any {
-	last := (*a)[len(*a)-1]
-	*a = (*a)[:len(*a)-1]
-	return last
-}
