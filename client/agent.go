@@ -319,7 +319,9 @@ func (c *Client) LockTask(ctx context.Context, ticket api.Ticket) (*Lock, error)
 	defer stop()
 	defer context.AfterFunc(l.Context(), stop)()
 	if err := c.do(asking, api.OpAgentConfirm, ticket); err != nil {
-		return nil, errors.Join(l.Unlock(context.WithoutCancel(ctx)), err)
+		// If the lock was lost, err says only that the question was cancelled. The caller must not take
+		// that for its own cancellation, or the task would fail when it should begin again.
+		return nil, cmp.Or(l.Unlock(context.WithoutCancel(ctx)), err)
 	}
 	return l, nil
 }

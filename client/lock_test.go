@@ -21,13 +21,13 @@ var longLease = api.Lease{Valid: api.Duration(4 * time.Hour), Grace: api.Duratio
 // fakeDaemon is a client whose clock and daemon the test plays.
 type fakeDaemon struct {
 	*Client
-	t             *testing.T
-	clock         atomic.Int64
-	locks, leases chan *control.Call
+	t                            *testing.T
+	clock                        atomic.Int64
+	locks, leases, confirmations chan *control.Call
 }
 
 func newFakeDaemon(t *testing.T) *fakeDaemon {
-	s := &fakeDaemon{t: t, locks: make(chan *control.Call, 8), leases: make(chan *control.Call, 8)}
+	s := &fakeDaemon{t: t, locks: make(chan *control.Call, 8), leases: make(chan *control.Call, 8), confirmations: make(chan *control.Call, 8)}
 	into := func(calls chan *control.Call) control.Handler {
 		return func(call *control.Call) {
 			call.OnCancel(func() { call.Finish(nil, nil) })
@@ -35,7 +35,9 @@ func newFakeDaemon(t *testing.T) *fakeDaemon {
 		}
 	}
 	socket := shortDir(t) + "/socket"
-	serve(t, socket, map[api.Op]control.Handler{api.OpLock: into(s.locks), api.OpLease: into(s.leases)})
+	serve(t, socket, map[api.Op]control.Handler{
+		api.OpLock: into(s.locks), api.OpLease: into(s.leases), api.OpAgentConfirm: into(s.confirmations),
+	})
 	s.Client = dialTest(t, socket)
 	s.lease.now = func() time.Duration { return time.Duration(s.clock.Load()) }
 	return s
@@ -67,6 +69,19 @@ func TestGrantThatRanOutOnItsWayIsNotUsed(t *testing.T) {
 	l, err := s.Lock(t.Context(), "x")
 	require.NoError(t, err)
 	require.EqualValues(t, 2, l.Token())
+}
+
+func TestTaskLockThatIsLostBeforeItsConfirmationIsNoCancellation(t *testing.T) {
+	s := newFakeDaemon(t)
+	go func() {
+		lock := <-s.locks
+		lock.Send(api.Grant{Token: 1, Lease: longLease})
+		<-s.confirmations
+		lock.Finish(nil, api.Errorf(api.Lost, "n0 was removed from the view"))
+	}()
+	_, err := s.LockTask(t.Context(), api.Ticket{Run: "r", Task: "t"})
+	require.ErrorIs(t, err, api.Lost)
+	require.NotErrorIs(t, err, context.Canceled)
 }
 
 func TestRenewalCountsFromItsRequest(t *testing.T) {
