@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/ntpd-lite/ntpd-lite/coord/settings"
 	"github.com/ntpd-lite/ntpd-lite/coord/view"
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/rig"
 )
@@ -134,7 +135,7 @@ func lockAlgorithms(t *trial) {
 	standard := startOurLocks(t, view.Majority)
 	standardAlone := alone(t, standard)
 	standardContending := contending(t, standard, contenders)
-	for _, algorithm := range view.Algorithms()[1:] {
+	for _, algorithm := range settings.LockAlgorithms()[1:] {
 		s := startOurLocks(t, algorithm)
 		name := string(algorithm)
 		comparing(t, peer, alone(t, s), standardAlone)(figure{What: name + ": lock and unlock, median µs", LowerIsBetter: true}, paceMedian)

@@ -18,7 +18,7 @@ import (
 
 	"github.com/ntpd-lite/ntpd-lite/client"
 	"github.com/ntpd-lite/ntpd-lite/client/api"
-	"github.com/ntpd-lite/ntpd-lite/coord/view"
+	"github.com/ntpd-lite/ntpd-lite/coord/settings"
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/rig"
 )
 
@@ -74,7 +74,7 @@ func queueFor(t *testing.T, c *client.Client, name string) <-chan lockOutcome {
 }
 
 func TestMutexExcludesUnderEveryAlgorithm(t *testing.T) {
-	for _, algorithm := range view.Algorithms() {
+	for _, algorithm := range settings.LockAlgorithms() {
 		t.Run(string(algorithm), func(t *testing.T) {
 			t.Parallel()
 			m := lockingMesh(t, 3, "mutex "+string(algorithm))

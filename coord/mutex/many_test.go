@@ -11,6 +11,7 @@ import (
 	"github.com/ntpd-lite/ntpd-lite/client/api"
 	"github.com/ntpd-lite/ntpd-lite/coord/budget"
 	"github.com/ntpd-lite/ntpd-lite/coord/mutex"
+	"github.com/ntpd-lite/ntpd-lite/coord/settings"
 	"github.com/ntpd-lite/ntpd-lite/coord/view"
 )
 
@@ -45,7 +46,7 @@ func (w *world) largestStep(count *int) *int {
 
 func TestLostLeaseEndsManyLocksInSlices(t *testing.T) {
 	const locks = 2000
-	for _, algorithm := range view.Algorithms() {
+	for _, algorithm := range settings.LockAlgorithms() {
 		w := newWorld(t, algorithm, 1, 3)
 		h := w.others(w.coordinator())[0]
 		client := &countingClient{}
@@ -68,7 +69,7 @@ func TestLostLeaseEndsManyLocksInSlices(t *testing.T) {
 // After a new view, waiters ask again in slices. Some of them leave before their turn.
 func TestWaitersThatLeaveWhileOthersAskAgainBlockNobody(t *testing.T) {
 	const locks = 600
-	for _, algorithm := range view.Algorithms() {
+	for _, algorithm := range settings.LockAlgorithms() {
 		w := newWorld(t, algorithm, 1, 3)
 		holders := &countingClient{}
 		leavers := &countingClient{}

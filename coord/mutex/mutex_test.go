@@ -13,6 +13,7 @@ import (
 
 	"github.com/ntpd-lite/ntpd-lite/client/api"
 	"github.com/ntpd-lite/ntpd-lite/coord/mutex"
+	"github.com/ntpd-lite/ntpd-lite/coord/settings"
 	"github.com/ntpd-lite/ntpd-lite/coord/view"
 )
 
@@ -334,7 +335,7 @@ func FuzzDescribe(f *testing.F) {
 
 // BenchmarkGrant shows that a grant costs the same however many locks are held, or clients wait.
 func BenchmarkGrant(b *testing.B) {
-	for _, algorithm := range view.Algorithms() {
+	for _, algorithm := range settings.LockAlgorithms() {
 		for _, size := range []struct{ held, waiting int }{{0, 6}, {100_000, 6}, {0, 1000}, {0, 10_000}} {
 			b.Run(fmt.Sprintf("%s/held=%d/waiting=%d", algorithm, size.held, size.waiting), func(b *testing.B) {
 				w := newWorld(b, algorithm, 1, 3)

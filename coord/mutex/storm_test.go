@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ntpd-lite/ntpd-lite/client/api"
+	"github.com/ntpd-lite/ntpd-lite/coord/settings"
 	"github.com/ntpd-lite/ntpd-lite/coord/view"
 )
 
@@ -85,7 +86,7 @@ func TestCheckCatchesPlantedFaults(t *testing.T) {
 		algorithms []view.Algorithm
 		plant      func(*world)
 	}{
-		"a client outstays its lease": {view.Algorithms(), func(w *world) {
+		"a client outstays its lease": {settings.LockAlgorithms(), func(w *world) {
 			w.overstay = lease
 			holder := w.lock(w.Hosts[0], "0")
 			w.eventually(10*lease, "a grant", holder.holds)

@@ -16,6 +16,7 @@ import (
 	"github.com/ntpd-lite/ntpd-lite/coord/mesh"
 	"github.com/ntpd-lite/ntpd-lite/coord/mutex"
 	"github.com/ntpd-lite/ntpd-lite/coord/replica"
+	"github.com/ntpd-lite/ntpd-lite/coord/settings"
 	"github.com/ntpd-lite/ntpd-lite/coord/view"
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/sim/cluster"
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/sim/disk"
@@ -48,7 +49,7 @@ type world struct {
 }
 
 func eachAlgorithm(t *testing.T, test func(*testing.T, view.Algorithm)) {
-	for _, algorithm := range view.Algorithms() {
+	for _, algorithm := range settings.LockAlgorithms() {
 		t.Run(string(algorithm), func(t *testing.T) { test(t, algorithm) })
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/ntpd-lite/ntpd-lite/coord/mesh"
 	"github.com/ntpd-lite/ntpd-lite/coord/mutex"
 	"github.com/ntpd-lite/ntpd-lite/coord/replica"
+	"github.com/ntpd-lite/ntpd-lite/coord/settings"
 	"github.com/ntpd-lite/ntpd-lite/coord/view"
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/sim/cluster"
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/sim/disk"
@@ -45,7 +46,7 @@ type world struct {
 func newWorld(t *testing.T, seed uint64, nodes int) *world {
 	cryptotest.SetGlobalRandom(t, seed) // Raft draws its timeouts from there.
 	w := &world{t: t, tokens: map[int]api.Token{}}
-	algorithms := view.Algorithms()
+	algorithms := settings.LockAlgorithms()
 	disks := map[int]*disk.Disk{}
 	w.Cluster = cluster.New(cluster.Options{Seed: seed, Nodes: nodes}, func(h *host, bare *mesh.Node) *coord.Node {
 		if disks[h.Index] == nil {

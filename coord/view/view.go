@@ -22,9 +22,6 @@ const (
 	TokenRing      = settings.TokenRing
 )
 
-// Algorithms lists every algorithm, the default first.
-func Algorithms() []Algorithm { return settings.LockAlgorithms() }
-
 // DefaultLease is the lease of a node whose Config names none.
 const DefaultLease = settings.DefaultLease
 
