@@ -181,6 +181,17 @@ func awaitKey(ctx context.Context, c *client.Client, span api.Span, exists bool)
 	return nil
 }
 
+// observeKey is awaitKey at the spared node. It reports whether the wait ended in time, and fails the test if not.
+func (s *soak) observeKey(span api.Span, exists bool) bool {
+	ctx, cancel := context.WithTimeout(s.t.Context(), soakCallLimit)
+	defer cancel()
+	err := awaitKey(ctx, s.observer, span, exists)
+	if err != nil && s.t.Context().Err() == nil {
+		s.t.Errorf("%v: %v", s.age(), err)
+	}
+	return err == nil
+}
+
 // soakVanishing begins every key that has a time to live or an owner.
 const soakVanishing = "vanishing/"
 
@@ -250,16 +261,11 @@ func (l *soakLifetimes) registerBriefly(node *soakNode) bool {
 	go func() {
 		ended <- client.Register(ctx, node.Socket, client.Registration{Store: span.Store, Key: span.Key, Value: []byte("x")})
 	}()
-	await := func(exists bool) bool {
-		return l.insist("the registration at "+node.Name, l.nodes[soakSpared], func(ctx context.Context, c *client.Client) error {
-			return awaitKey(ctx, c, span, exists)
-		})
-	}
-	came := await(true)
+	came := l.observeKey(span, true)
 	time.Sleep(rand.N(time.Second))
 	unregister()
 	assert.ErrorIs(l.t, <-ended, context.Canceled, "at %v, through %s", l.age(), node.Name)
-	if !came || !await(false) {
+	if !came || !l.observeKey(span, false) {
 		return false
 	}
 	l.unregistered.Add(1)

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/ntpd-lite/ntpd-lite/client"
 	"github.com/ntpd-lite/ntpd-lite/client/api"
 	"github.com/ntpd-lite/ntpd-lite/coord/mesh"
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/rig"
@@ -26,9 +24,7 @@ var soakMaintenance = []soakFault{
 // switchOff leaves a host off until the key that it has registered is gone.
 func (s *soak) switchOff(n *soakNode) func() {
 	boot := n.crash(0)
-	s.insist("the registration of "+n.Name, s.nodes[soakSpared], func(ctx context.Context, c *client.Client) error {
-		return awaitKey(ctx, c, n.registration(), false)
-	})
+	s.observeKey(n.registration(), false)
 	boot()
 	return s.awaitSound
 }
@@ -73,6 +69,7 @@ func (s *soak) backUpAndRestore(n *soakNode) func() {
 	mark("after the backup")
 	s.dawdle(2 * time.Second)
 	eventuallyRun(s.t, s.anyOther(n).Node, "restore", file)
+	s.changeLogsEmptied = true
 	for _, store := range soakStores {
 		require.Equal(s.t, saved+"\n", eventuallyRun(s.t, n.Node, "get", "--store", store, "restored"), store)
 	}

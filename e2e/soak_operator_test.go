@@ -213,6 +213,7 @@ func (s *soak) recoverFromSurvivor(*soakNode) func() {
 	lost[2].crash(0)
 	lost[3].crash(0)
 	s.command("recover", "--yes")
+	s.changeLogsEmptied = true
 	// They come back after all, and must not displace the new mesh.
 	for _, i := range s.random.Perm(len(lost)) {
 		lost[i].boot(0)

@@ -47,6 +47,9 @@ type soak struct {
 	// clocksWrong lasts from a step of the LAN's time until every node is right again.
 	clocksWrong condition
 
+	// changeLogsEmptied says that this round has had a restore or a recovery.
+	changeLogsEmptied bool
+
 	closing context.Context
 	clients sync.WaitGroup
 	// progress counts the successes of each client, by its name.
@@ -142,6 +145,10 @@ func TestSoak(t *testing.T) {
 			slowest = max(slowest, s.awaitRecovery())
 		})
 		s.accounts.settle()
+		if s.changeLogsEmptied && *soakLength > soakWarmUp {
+			s.refillChangeLogs()
+		}
+		s.changeLogsEmptied = false
 		usage.sample(s, time.Since(began))
 		if t.Failed() || time.Since(began) > *soakLength {
 			break

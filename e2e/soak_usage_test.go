@@ -46,6 +46,21 @@ func (s *soak) fillHistories(flows *soakFlows) {
 	s.t.Logf("%v: the stores' histories are full", s.age())
 }
 
+// refillChangeLogs follows a restore or a recovery, which empties each store's log of changes.
+// Memory would otherwise depend on how long ago that was. The pauses let the watchers keep up.
+func (s *soak) refillChangeLogs() {
+	const logSize, valueSize = 8 << 20, 128 << 10
+	// A change holds both the old and the new value.
+	for i := range 1 + logSize/(2*valueSize) {
+		for _, store := range soakStores {
+			rig.Eventually(s.t, func() error {
+				return s.observer.Keys().In(store).Put(s.t.Context(), "filler/large", fmt.Appendf(nil, "%*d", valueSize, i))
+			})
+		}
+		time.Sleep(150 * time.Millisecond)
+	}
+}
+
 // soakGauges must stay flat after their warm-up, to within their slack.
 var soakGauges = [...]struct {
 	name, metric string
@@ -93,21 +108,19 @@ func (u *soakUsage) sample(s *soak, faultsFor time.Duration) {
 	s.t.Logf("%v: recovered%s", s.age(), &line)
 }
 
-// check compares the least values of the first and last quarters: a leak raises
+// check compares the least values of the two halves: a leak raises
 // the floor, and work in hand or a log that awaits compaction does not.
 func (u *soakUsage) check(t *testing.T) {
-	const leastRounds = 15
+	const leastRounds = 30
 	for i, gauge := range soakGauges {
-		quarter := len(u[i]) / 4
-		if quarter < leastRounds {
+		rounds := len(u[i])
+		if rounds < leastRounds {
 			t.Logf("%s: too few rounds to judge", gauge.name)
 			continue
 		}
-		var floors []float64
-		for part := range slices.Chunk(u[i][len(u[i])%4:], quarter) {
-			floors = append(floors, slices.Min(part))
-		}
-		t.Logf("%s: least in each quarter %.1f, most %.1f", gauge.name, floors, slices.Max(u[i]))
-		assert.LessOrEqual(t, floors[3], floors[0]+gauge.slack, "%s is not flat", gauge.name)
+		early := slices.Min(u[i][:rounds/2])
+		late := slices.Min(u[i][rounds/2:])
+		t.Logf("%s: least %.1f in the first half of %d rounds, and %.1f in the second; most %.1f", gauge.name, early, rounds, late, slices.Max(u[i]))
+		assert.LessOrEqual(t, late, early+gauge.slack, "%s is not flat", gauge.name)
 	}
 }
