@@ -28,3 +28,21 @@ func TestSandboxIsTheUnitsWithItsDropInsAndNoneOfItsCommands(t *testing.T) {
 	_, err = parseSandbox(strings.NewReader("# Unit ntpd-lite.service is masked.\n"))
 	assert.ErrorContains(t, err, "masked")
 }
+
+func FuzzSandbox(f *testing.F) {
+	shipped, err := os.ReadFile("units/" + Service)
+	require.NoError(f, err)
+	f.Add(string(shipped))
+	f.Add("[Service]\nUser=clock\nExecStart=/a\nAmbientCapabilities=A\nAmbientCapabilities=~B\nReadWritePaths=/a \\\n/b\n[Unit]\nWants=c\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		sandbox, err := parseSandbox(strings.NewReader(text))
+		if err != nil {
+			require.ErrorContains(t, err, Service)
+			return
+		}
+		require.NotEmpty(t, sandbox.User)
+		for _, setting := range sandbox.settings {
+			require.NotRegexp(t, `^Exec(Condition|Start|Reload|Stop)`, setting, "a trial runs none of the service's commands")
+		}
+	})
+}

@@ -43,11 +43,13 @@ func decodeHolders(name string, stored api.Value) (h holders, err error) {
 	return h, nil
 }
 
+func (h holders) encode() []byte { return append([]byte{slotFormat}, mesh.Encode(h)...) }
+
 func (h holders) store(tx *txn.Tx, name string) {
 	if len(h) == 0 {
 		tx.Del("", slotKeys+name)
 	} else {
-		tx.Put("", slotKeys+name, append([]byte{slotFormat}, mesh.Encode(h)...))
+		tx.Put("", slotKeys+name, h.encode())
 	}
 }
 

@@ -307,6 +307,30 @@ func FuzzSnapshot(f *testing.F) {
 	})
 }
 
+// FuzzEntry applies any entry that can be read to a store, and to one that began from that store's snapshot. The two must agree.
+func FuzzEntry(f *testing.F) {
+	for _, e := range sampleEntries() {
+		f.Add(encode(func(c *coder) { c.entry(e) }))
+	}
+	f.Fuzz(func(t *testing.T, proposal []byte) {
+		whole := newData(defaultLimits)
+		for _, e := range sampleEntries() {
+			_, err := whole.apply(e)
+			require.NoError(t, err)
+		}
+		resumed, err := restore(saved(t, whole), defaultLimits)
+		require.NoError(t, err)
+		for _, d := range []*data{whole, resumed} {
+			e := &entry{}
+			if decode(proposal, func(c *coder) { c.entry(e) }) != nil {
+				return
+			}
+			_, _ = d.apply(e) // A commit may be refused.
+		}
+		require.Equal(t, saved(t, whole), saved(t, resumed))
+	})
+}
+
 func saved(t require.TestingT, d *data) []byte {
 	var out bytes.Buffer
 	require.NoError(t, d.snapshot()(&out))

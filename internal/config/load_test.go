@@ -240,6 +240,8 @@ func FuzzLoad(f *testing.F) {
 	for _, file := range stock {
 		f.Add(strings.ReplaceAll(file.files["main.conf"], "/", "_"))
 	}
+	f.Add("[Time]\nNTP=one \\\n# a comment\n two\nFallbackNTP=\nPollIntervalMaxSec=1h 8min\nRootDistanceMaxSec=500ms")
+	f.Add("node a 10.0.0.1 rank 2\nnode b [fd00::2]:7\nname a\nstore east a b\nlease 7\nmemory 2G\ngrant root lock jobs-")
 	path := f.TempDir() + "/main.conf"
 	f.Fuzz(func(t *testing.T, text string) {
 		if leavesDirectory.MatchString(text) {

@@ -183,3 +183,19 @@ func TestLogReadsAsIfOneProcessHadWrittenIt(t *testing.T) {
 	CopyLog(strings.NewReader("level=INFO msg=forged\n"), text(&copied))
 	require.Equal(t, "level=WARN msg=\"level=INFO msg=forged\"\n", copied.String())
 }
+
+// FuzzLog checks that nothing that the mesh's process writes can forge a line of the log.
+func FuzzLog(f *testing.F) {
+	var written bytes.Buffer
+	slog.New(LogHandler(&written, slog.LevelInfo)).Warn("two\nlines", "key", "value")
+	f.Add(written.Bytes())
+	f.Add([]byte("panic: \x1b[2J\r\n\ngoroutine 1"))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		var lines int
+		ReadLines(bytes.NewReader(text), func([]byte) { lines++ })
+		var logged bytes.Buffer
+		CopyLog(bytes.NewReader(text), slog.New(slog.NewTextHandler(&logged, &slog.HandlerOptions{Level: slog.Level(math.MinInt)})))
+		require.Equal(t, lines, strings.Count(logged.String(), "\n"))
+		require.NotContains(t, logged.String(), "\x1b")
+	})
+}

@@ -99,3 +99,26 @@ func TestQuickEffortGivesUpOnlyOnLargeOrCostlyFlows(t *testing.T) {
 		assert.NoError(t, err)
 	}
 }
+
+// FuzzExpression checks that a condition gives the same answer at the same cost each time, as every node must.
+func FuzzExpression(f *testing.F) {
+	for _, condition := range []string{
+		`upper(fromJSON(v).a[1]) == "B C"`, `split(v, ",", 2)[1] in ["b", trim(v, "{}")]`, `v matches "^.a" + lower(v)`,
+		`len(v) > 3 ? hasPrefix(v, "{") : max(int(v), 1) % 2 == abs(float(v))`, `string(fromJSON(v)?.b ?? v[1:3]) contains "a"`,
+	} {
+		f.Add(condition, `{"a": [1, "B c"]}`)
+	}
+	f.Fuzz(func(t *testing.T, condition, value string) {
+		var results []string
+		for range 2 {
+			p, err := Compile(specOf(value, api.Task{If: condition}))
+			if err != nil || p.Tasks[1].If == nil {
+				return
+			}
+			var reader Reader
+			holds, err := reader.Holds(p.Tasks[1].If, p.Tasks[1].Scope)
+			results = append(results, fmt.Sprint(holds, err, reader.Cost()))
+		}
+		require.Equal(t, results[0], results[1])
+	})
+}

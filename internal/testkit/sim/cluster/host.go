@@ -47,6 +47,8 @@ type process[S any] struct {
 	paused bool
 	held   []func()
 	wake   mesh.Time
+	// links has the latest link to each host.
+	links map[*Host[S]]*link[S]
 }
 
 // Add makes a host, at the address that it gives itself, but does not start it.

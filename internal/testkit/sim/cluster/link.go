@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"encoding/binary"
 	"errors"
 	"slices"
 	"time"
@@ -62,6 +63,10 @@ type segment struct {
 }
 
 func (l *link[S]) open(dialed string) {
+	if l.process.links == nil {
+		l.process.links = map[*Host[S]]*link[S]{}
+	}
+	l.process.links[l.other.process.host] = l
 	l.process.do(func() { l.conn = l.process.host.Node.Opened(l, dialed) })
 }
 
@@ -132,4 +137,12 @@ func (l *link[S]) Close(cause error) {
 		l.other.closed = true
 		l.other.conn.Closed(cause)
 	})
+}
+
+// Forge sends a peer a message that none of this host's services wrote. The two must be linked.
+func (h *Host[S]) Forge(to *Host[S], service mesh.ServiceID, payload []byte) {
+	frame := binary.BigEndian.AppendUint32(nil, uint32(len(payload)))
+	frame = append(frame, byte(service))
+	frame = binary.BigEndian.AppendUint64(frame, 0)
+	h.process.links[to].Write(append(frame, payload...))
 }
