@@ -32,6 +32,8 @@ func TestFullChrony(t *testing.T) {
 	t.Run("ansible", testAnsible)
 	t.Run("give-back-refused", testGiveBackRefused)
 	t.Run("its-package", testChronysPackage)
+	// The next boot waits for the time before it starts the tests, so it needs its network sooner than they do.
+	write(t, "/etc/network/interfaces.d/eth0", "auto eth0", "iface eth0 inet static", "address 10.77.0.100/24")
 }
 
 func TestFullChronyAgain(t *testing.T) {
