@@ -19,8 +19,8 @@ import (
 	"github.com/ntpd-lite/ntpd-lite/rtc"
 )
 
-// timeOperations sets up a fixture. A large one has 64 servers, 65,536 NTP clients, a sample log of a day
-// and a configuration of 10,000 lines.
+// timeOperations sets up a fixture. A large one has 64 servers, 65,536 NTP clients, a sample log of a day,
+// other daemons' logs of 20,000 samples, and a configuration of 10,000 lines.
 func timeOperations(s *fixture) []operation {
 	ctx := context.Background()
 	listen := rig.FreeAddr(s)
@@ -36,9 +36,15 @@ func timeOperations(s *fixture) []operation {
 	s.daemon.AwaitSync()
 	load{server: netip.MustParseAddrPort(listen), clients: 1 << 16, window: 1, length: rig.Patience, enough: s.size(1, 1<<16)}.run(s.trial)
 
-	s.words["HISTORY"] = sampleLog(s, s.size(20, 40_000))
+	s.words["HISTORY"] = sampleLog(s, s.size(200, 40_000))
 	s.words["DIR"] = rig.Dir(s)
-	config := s.file("CONFIG", "driftfile drift", s.size(3, 10_000), func(i int) string {
+	otherDaemonsLogs(s, s.size(400, 20_000))
+	servers := strings.Fields(s.words["SERVERS"])
+	s.file("SOURCES", "", len(servers), func(i int) string { return "server " + servers[i] + " iburst" })
+	daemon := rig.Program(s, "ntpd-lite")
+	chronyd := s.words["DIR"] + "/chronyd"
+	s.must(os.Symlink(daemon, chronyd))
+	s.file("CONFIG", "driftfile drift", s.size(3, 10_000), func(i int) string {
 		if i%10 == 0 {
 			return fmt.Sprintf("server ntp%d.example iburst", i)
 		}
@@ -60,9 +66,12 @@ func timeOperations(s *fixture) []operation {
 			}
 			return err
 		}},
-		{what: "ntpd-lite check -c $CONFIG", do: func() error {
-			return runSilently(exec.Command(rig.Program(s, "ntpd-lite"), "check", "-c", config))
-		}},
+		s.command("status --nagios -w 1s -c 2s -W 8"), s.command("step"), s.command("keygen -"),
+		s.command("replay --summary $HISTORY"), s.command("replay $RAWSTATS"), s.command("replay $MEASUREMENTS"),
+		s.command("replay --summary --tracking $TRACKING $MEASUREMENTS"),
+		s.program(daemon, "check -c $CONFIG"), s.program(daemon, "check --syntax -c $CONFIG"),
+		s.program(daemon, "-x -Q -c $SOURCES"), s.program(chronyd, "-x -p -f $CONFIG"),
+		call("StepClock", func() error { return errorOf(c.StepClock(ctx)) }),
 		call("Dial, Close", func() error {
 			other, err := client.Dial(ctx, s.daemon.Socket)
 			if err != nil {
@@ -106,6 +115,36 @@ func sampleLog(s *fixture, count int) string {
 	}
 	s.must(log.Close())
 	return path
+}
+
+// otherDaemonsLogs writes ntpd's and chrony's logs of noisy samples of eight sources, one every 8 s.
+func otherDaemonsLogs(s *fixture, count int) {
+	const (
+		unixEpochInNTP = 2_208_988_800
+		unixEpochInMJD = 40_587
+		secondsPerDay  = 86_400
+	)
+	first := time.Date(2027, 1, 2, 0, 0, 0, 0, time.UTC)
+	at := func(i int) time.Time { return first.Add(time.Duration(i) * 8 * time.Second) }
+	source := func(i int) string { return fmt.Sprint("192.0.2.", 1+i%8) }
+	random := rand.New(rand.NewPCG(2, 2))
+	trip := func() float64 { return (1 + random.ExpFloat64()) / 1000 }
+	s.file("RAWSTATS", "", count, func(i int) string {
+		seconds := at(i).Unix()
+		sent := float64(seconds + unixEpochInNTP)
+		arrived := sent + trip()
+		return fmt.Sprintf("%d %d.004 %s 192.0.2.99 %.9f %.9f %.9f %.9f 0 4 4 2 6 -24 0.015625 0.003906 192.0.2.77",
+			unixEpochInMJD+seconds/secondsPerDay, seconds%secondsPerDay, source(i), sent, arrived, arrived, arrived+trip())
+	})
+	s.file("MEASUREMENTS", "", count, func(i int) string {
+		up := trip()
+		down := trip()
+		return fmt.Sprintf("%s %s N 2 111 111 1111 6 6 0.00 %.3e %.3e 1.0e-06 1.5625e-02 3.906e-03 C000024D 4B K K",
+			at(i).Format(time.DateTime), source(i), (up-down)/2, up+down)
+	})
+	s.file("TRACKING", "", count/8, func(i int) string {
+		return fmt.Sprintf("%s %s 3 0.000 1.000 %.3e N 3", at(8*i).Format(time.DateTime), source(0), random.NormFloat64()/1e5)
+	})
 }
 
 // meshOperations sets up a fixture. A large one has 1,000 held locks with a waiter each.

@@ -25,18 +25,8 @@ func dataOperations(s *fixture) []operation {
 	keys := c.Keys()
 	count := s.size(10, 100_000)
 	steps := s.size(2, 10_000)
-	key := func(i int) string { return fmt.Sprintf("key/%06d", i) }
-	write := func(first int) func(*client.Tx) error {
-		return func(tx *client.Tx) (err error) {
-			for i := first; i < first+steps && err == nil; i++ {
-				err = tx.Put(ctx, key(i), []byte(rand.Text()))
-			}
-			return err
-		}
-	}
-	for first := 0; first < count; first += steps {
-		s.must(c.Transact(ctx, write(first)))
-	}
+	s.must(putKeys(c, "key/", count))
+	write := eachStep(steps, func(tx *client.Tx, i int) error { return tx.Put(ctx, numbered("key/", i), []byte(rand.Text())) })
 	prose := "« Zürich », said \"one\" line\n"
 	text := []byte(strings.Repeat(prose, s.size(1, api.MaxValue/len(prose))))
 	binary := make([]byte, s.size(32, api.MaxValue))
@@ -55,12 +45,7 @@ func dataOperations(s *fixture) []operation {
 			return c.Transact(ctx, func(tx *client.Tx) error { return errorIn(tx.Prefix(ctx, "key/")) })
 		}),
 		call("Watch, until it has listed", func() error {
-			for update, err := range c.Watch(ctx, api.Span{Key: "key/", Prefix: true}) {
-				if !update.Listing {
-					return err
-				}
-			}
-			return io.ErrUnexpectedEOF
+			return readUntil(c.Watch(ctx, api.Span{Key: "key/", Prefix: true}), func(update api.Update) bool { return !update.Listing })
 		}),
 		s.command("put text <$TEXT"), s.command("get text"), s.command("get --json text"),
 		s.command("add n 1"), s.command("del binary").after(put.do), s.command("txn -- timesync add n 1"), s.command("outcome $RECEIPT"),
@@ -70,8 +55,8 @@ func dataOperations(s *fixture) []operation {
 		call("Keys.Add", func() error { return errorOf(keys.Add(ctx, "n", 1)) }),
 		call("Keys.Del", func() error { return errorOf(keys.Del(ctx, "binary")) }).after(put.do),
 		call("Outcome", func() error { return errorOf(c.Outcome(ctx, api.Receipt(s.words["RECEIPT"]))) }),
-		call("Transact, writing", func() error { return c.Transact(ctx, write(0)) }),
-		call("Transact, Nest, writing", func() error { return c.Transact(ctx, func(tx *client.Tx) error { return tx.Nest(ctx, write(0)) }) }),
+		call("Transact, writing", func() error { return c.Transact(ctx, write) }),
+		call("Transact, Nest, writing", func() error { return c.Transact(ctx, func(tx *client.Tx) error { return tx.Nest(ctx, write) }) }),
 		call("Transact, Join, adding", func() error {
 			return c.Transact(ctx, func(tx *client.Tx) error {
 				handle, err := tx.Handle(ctx)
@@ -82,12 +67,7 @@ func dataOperations(s *fixture) []operation {
 			})
 		}),
 		call("Transact, GetForUpdate", func() error {
-			return c.Transact(ctx, func(tx *client.Tx) (err error) {
-				for i := 0; i < steps && err == nil; i++ {
-					_, err = tx.GetForUpdate(ctx, key(i))
-				}
-				return err
-			})
+			return c.Transact(ctx, eachStep(steps, func(tx *client.Tx, i int) error { return errorOf(tx.GetForUpdate(ctx, numbered("key/", i))) }))
 		}),
 		s.command("backup $BACKUP"), s.command("restore $BACKUP"),
 		call("Backup", func() error { return errorOf(c.Backup(ctx, io.Discard)) }),
@@ -96,6 +76,35 @@ func dataOperations(s *fixture) []operation {
 			return err
 		}),
 	}
+}
+
+func numbered(prefix string, i int) string { return fmt.Sprintf("%s%06d", prefix, i) }
+
+// eachStep returns the body of a transaction that has count steps.
+func eachStep(count int, step func(tx *client.Tx, i int) error) func(*client.Tx) error {
+	return func(tx *client.Tx) error {
+		for i := range count {
+			if err := step(tx, i); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// putKeys puts count numbered keys, with short random values.
+func putKeys(c *client.Client, prefix string, count int, options ...client.WriteOption) error {
+	const batch = 5000
+	ctx := context.Background()
+	for first := 0; first < count; first += batch {
+		err := c.Transact(ctx, eachStep(min(batch, count-first), func(tx *client.Tx, i int) error {
+			return tx.PutWith(ctx, numbered(prefix, first+i), []byte(rand.Text()), options...)
+		}))
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // lostReceipt commits a write, and returns the receipt that a client would have if the answer were lost.

@@ -1,11 +1,15 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"flag"
 	"fmt"
+	"io"
 	"iter"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -110,7 +114,9 @@ func (s *fixture) clock() time.Duration {
 	s.must(unix.Getrusage(unix.RUSAGE_CHILDREN, &ended))
 	used := rig.CPUTime(s.trial, os.Getpid()) + time.Duration(ended.Utime.Nano()+ended.Stime.Nano())
 	for _, p := range s.processes {
-		used += rig.CPUTime(s.trial, p.Pid())
+		if p.Running() {
+			used += rig.CPUTime(s.trial, p.Pid())
+		}
 	}
 	return used
 }
@@ -141,7 +147,7 @@ func (s *fixture) file(name, head string, count int, line func(i int) string) st
 // dropped, and a last word such as <$NAME names its input.
 func (s *fixture) command(line string) operation {
 	return operation{what: "timesync " + line, do: func() error {
-		args, input, redirected := strings.Cut(os.Expand(line, func(name string) string { return s.words[name] }), "<")
+		args, input, redirected := strings.Cut(s.expand(line), "<")
 		cmd := s.daemon.Command(strings.Fields(args)...)
 		if redirected {
 			file, err := os.Open(input)
@@ -153,6 +159,44 @@ func (s *fixture) command(line string) operation {
 		}
 		return runSilently(cmd)
 	}}
+}
+
+// commandUntil is the operation of a timesync command that does not end by itself. It lasts
+// until a line of the output contains the text, in which $NAME is expanded too.
+func (s *fixture) commandUntil(line, text string) operation {
+	return operation{what: "timesync " + line + ", until it has caught up", do: func() error {
+		cmd := s.daemon.Command(strings.Fields(s.expand(line))...)
+		output, err := cmd.StdoutPipe()
+		if err != nil {
+			return err
+		}
+		if err := cmd.Start(); err != nil {
+			return err
+		}
+		defer cmd.Wait()         //nolint:errcheck // It has been killed.
+		defer cmd.Process.Kill() //nolint:errcheck // It may have ended.
+		giveUp := time.AfterFunc(rig.Patience, func() { _ = cmd.Process.Kill() })
+		defer giveUp.Stop()
+		wanted := []byte(s.expand(text))
+		lines := bufio.NewScanner(output)
+		for lines.Scan() {
+			if bytes.Contains(lines.Bytes(), wanted) {
+				return nil
+			}
+		}
+		return fmt.Errorf("it did not print %.40q", wanted)
+	}}
+}
+
+// program is the operation of a program other than timesync, which must succeed.
+func (s *fixture) program(path, line string) operation {
+	return operation{what: filepath.Base(path) + " " + line, do: func() error {
+		return runSilently(exec.Command(path, strings.Fields(s.expand(line))...))
+	}}
+}
+
+func (s *fixture) expand(line string) string {
+	return os.Expand(line, func(name string) string { return s.words[name] })
 }
 
 func runSilently(cmd *exec.Cmd) error {
@@ -178,4 +222,14 @@ func errorIn[R any](stream iter.Seq2[R, error]) error {
 		}
 	}
 	return nil
+}
+
+// readUntil reads a stream that does not end by itself, up to the first item for which done is true.
+func readUntil[R any](stream iter.Seq2[R, error], done func(R) bool) error {
+	for item, err := range stream {
+		if err != nil || done(item) {
+			return err
+		}
+	}
+	return io.ErrUnexpectedEOF
 }

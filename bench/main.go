@@ -31,9 +31,14 @@ var topics = map[string][]part{
 	},
 	"commands": {
 		commandsPart("time", timeOperations),
+		commandsPart("chronyc", chronycOperations),
 		commandsPart("mesh", meshOperations),
+		commandsPart("roles", roleOperations),
 		commandsPart("data", dataOperations),
+		commandsPart("revisions", revisionOperations),
+		commandsPart("recovery", recoveryOperations),
 		commandsPart("flows", flowOperations),
+		{"programs", programCosts},
 	},
 	"flow": {
 		{"commands", func(t *trial) { flowSpeed(t, true) }},
