@@ -41,7 +41,7 @@ linters:
         client:
           files: ["${base-path}/client/**", "!$test"]
           list-mode: strict
-          allow: [$gostd, golang.org/x/sys, github.com/ntpd-lite/ntpd-lite/client]
+          allow: [$gostd, golang.org/x/sys, github.com/ntpd-lite/ntpd-lite/client, github.com/ntpd-lite/ntpd-lite/internal/sys/wirejson]
         rtc:
           files: ["${base-path}/rtc/**", "!$test"]
           list-mode: lax

@@ -8,8 +8,10 @@ import (
 	"io"
 	"iter"
 	"strings"
+	"time"
 
 	"github.com/ntpd-lite/ntpd-lite/client/api"
+	"github.com/ntpd-lite/ntpd-lite/internal/sys/wirejson"
 )
 
 // Limits on the bytes of a stream that its consumer has yet to take.
@@ -21,6 +23,8 @@ const (
 )
 
 var errBacklog = api.Errorf(api.Failed, "fell more than %d MiB behind the daemon's results", maxBacklog>>20)
+
+var errNotYet = errors.New("no result has come yet")
 
 // request is a running request. One goroutine at a time takes its results.
 type request struct {
@@ -115,7 +119,7 @@ func (c *Client) start(ctx context.Context, op api.Op, args any) (*request, erro
 
 func (r *request) send(op api.Op, args any) error {
 	// This has the form of api.Request, but avoids a second pass over the encoded arguments.
-	line, err := json.Marshal(struct {
+	line, err := wirejson.Marshal(struct {
 		ID   uint64 `json:"id"`
 		Op   api.Op `json:"op"`
 		Args any    `json:"args,omitempty"`
@@ -132,6 +136,11 @@ func (r *request) send(op api.Op, args any) error {
 // next decodes the next result. After the last it returns io.EOF, or the
 // request's error. The end of ctx leaves the request running.
 func (r *request) next(ctx context.Context, result any) error {
+	return r.nextBefore(ctx, nil, result)
+}
+
+// nextBefore is next, but returns errNotYet if the timeout fires first.
+func (r *request) nextBefore(ctx context.Context, timeout <-chan time.Time, result any) error {
 	for {
 		// Check the connection before the results, so that results which arrived before it ended
 		// are not missed.
@@ -139,7 +148,7 @@ func (r *request) next(ctx context.Context, result any) error {
 		raw, outcome := r.take()
 		switch {
 		case raw != nil:
-			if err := json.Unmarshal(raw, result); err != nil {
+			if err := wirejson.Unmarshal(raw, result); err != nil {
 				return fmt.Errorf("cannot read the daemon's answer: %w", err)
 			}
 			return nil
@@ -151,6 +160,8 @@ func (r *request) next(ctx context.Context, result any) error {
 		select {
 		case <-r.arrived:
 		case <-r.client.Done():
+		case <-timeout:
+			return errNotYet
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

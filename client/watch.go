@@ -107,12 +107,12 @@ func (w *watcher) follow(ctx context.Context, daemon *Client) error {
 	defer r.abandon()
 	// silent says that the watch is out of touch only because the daemon did not answer.
 	silent := false
+	// A ticker is cheaper than a timeout for each update.
+	checks := time.NewTicker(probeAfter / 2)
+	defer checks.Stop()
 	for {
 		var update api.Update
-		waiting, cancel := context.WithTimeout(ctx, probeAfter/2)
-		err := r.next(waiting, &update)
-		timedOut := errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil
-		cancel()
+		err := r.nextBefore(ctx, checks.C, &update)
 		switch {
 		case err == nil:
 			w.accepted = true
@@ -121,7 +121,7 @@ func (w *watcher) follow(ctx context.Context, daemon *Client) error {
 			err = w.pass(w.cursor.Advance(update))
 		case errors.Is(err, io.EOF):
 			err = api.Errorf(api.Unavailable, "the daemon has ended the watch")
-		case !timedOut:
+		case !errors.Is(err, errNotYet):
 		case daemon.isSilent():
 			silent = silent || !w.outOfTouch
 			err = w.pass(api.Update{OutOfTouch: "the daemon at " + daemon.socket + " does not answer"})

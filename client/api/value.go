@@ -2,11 +2,12 @@ package api
 
 import (
 	"bytes"
-	"encoding/json"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/ntpd-lite/ntpd-lite/internal/sys/wirejson"
 )
 
 // MainStore is the store that every mesh has. An empty name means it.
@@ -65,11 +66,11 @@ func (v Value) MarshalJSON() ([]byte, error) {
 	}
 	// Escapes can take six bytes for one, which would not fit a line.
 	if utf8.Valid(v) {
-		if text, err := json.Marshal(string(v)); len(text) <= 2*MaxValue {
+		if text, err := wirejson.Marshal(string(v)); len(text) <= 2*MaxValue {
 			return text, err
 		}
 	}
-	return json.Marshal(binaryValue{v})
+	return wirejson.Marshal(binaryValue{v})
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -81,15 +82,13 @@ func (v *Value) UnmarshalJSON(text []byte) error {
 		*v = bytes.Clone(text[1 : len(text)-1])
 	case text[0] == '"':
 		var s string
-		if err := json.Unmarshal(text, &s); err != nil {
+		if err := wirejson.Unmarshal(text, &s); err != nil {
 			return err
 		}
 		*v = append(Value{}, s...)
 	default:
 		var b binaryValue
-		decoder := json.NewDecoder(bytes.NewReader(text))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&b); err != nil && text[0] == '{' {
+		if err := wirejson.UnmarshalStrictly(text, &b); err != nil && text[0] == '{' {
 			return Errorf(Invalid, `a value is a string or {"base64": "..."}: %v`, err)
 		}
 		if b.Base64 == nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ntpd-lite/ntpd-lite/client/api"
 	"github.com/ntpd-lite/ntpd-lite/coord/budget"
+	"github.com/ntpd-lite/ntpd-lite/internal/sys/wirejson"
 )
 
 // ErrCanceled ends a call that its client has cancelled.
@@ -44,7 +45,7 @@ func (c *Call) Decode(args any) bool {
 	if len(c.args) == 0 {
 		return true
 	}
-	err := decodeStrictly(c.args, args)
+	err := wirejson.UnmarshalStrictly(c.args, args)
 	if err == nil {
 		return true
 	}
@@ -206,7 +207,7 @@ func (c *Call) cancel() {
 func (c *Call) response(result any, err error) api.Response {
 	response := api.Response{ID: c.id}
 	if err == nil && result != nil {
-		response.Result, err = json.Marshal(result)
+		response.Result, err = wirejson.Marshal(result)
 	}
 	if err != nil {
 		response.Error = api.ErrorOf(err)

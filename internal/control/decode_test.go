@@ -42,19 +42,18 @@ func TestLineThatCannotBeAnsweredEndsTheConnection(t *testing.T) {
 	}
 }
 
-func FuzzUsualRequestIsParsedAsByTheDecoder(f *testing.F) {
-	for _, id := range []string{"7", "07", "+7", "18446744073709551616", `1,"id":2`} {
-		f.Add([]byte(`{"id":` + id + `,"op":"cancel"}` + "\n"))
+func TestRepeatedFieldIsRefusedByName(t *testing.T) {
+	server, dial := serveForTest(t)
+	server.Handle(api.OpTxn, Anyone, Blocking(func(context.Context, api.TxnRequest) (any, error) { return nil, nil }))
+	w := dial()
+	for field, line := range map[string]string{
+		"ARGS": `{"id":7,"op":"txn","args":{"end":"abort"},"ARGS":{}}`,
+		"args": `{"id":7,"op":"txn","args":null,"args":{}}`,
+		"op":   `{"id":7,"op":"hang","op":"txn"}`,
+		"end":  `{"id":7,"op":"txn","args":{"end":"abort","end":"commit"}}`,
+	} {
+		response := w.send(line).receive()
+		require.EqualValues(t, 7, response.ID, line)
+		require.ErrorContains(t, response.Error, `the field "`+field+`" is given twice`)
 	}
-	for _, args := range []string{`{"key":"a"}`, `{},"args":{}`, `{"key":"}`, ` {}`, `null`} {
-		f.Add([]byte(`{"id":7,"op":"txn","args":` + args + "}\n"))
-	}
-	f.Add([]byte(`{"id":7,"op":"t\u0078n"}` + "\n"))
-	f.Fuzz(func(t *testing.T, line []byte) {
-		if parsed, ok := parseUsualRequest(line); ok {
-			var request api.Request
-			require.NoError(t, decodeStrictly(line, &request))
-			require.Equal(t, request, parsed)
-		}
-	})
 }

@@ -2,12 +2,12 @@ package service
 
 import (
 	"cmp"
-	"encoding/json"
 
 	"github.com/ntpd-lite/ntpd-lite/client/api"
 	"github.com/ntpd-lite/ntpd-lite/coord/budget"
 	"github.com/ntpd-lite/ntpd-lite/coord/txn"
 	"github.com/ntpd-lite/ntpd-lite/internal/control"
+	"github.com/ntpd-lite/ntpd-lite/internal/sys/wirejson"
 )
 
 // streamCost is what a stream holds between its results: its state here and at
@@ -116,7 +116,7 @@ func (s *stream[Result]) write(result Result, shared func() []byte, last bool) {
 	}
 	var encoded []byte
 	var err error
-	encode := func() { encoded, err = json.Marshal(result) }
+	encode := func() { encoded, err = wirejson.Marshal(result) }
 	switch {
 	case shared != nil:
 		encoded = shared()

@@ -1,0 +1,87 @@
+// Package wirejson is the JSON of the local socket and of backups. It spells everything as
+// encoding/json does, but runs on that package's second version, which reads a text in one
+// pass and can refuse a repeated name.
+package wirejson
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+)
+
+var (
+	// The first version's errors would need a pass of their own over the text.
+	lenient = json.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false))
+	known   = json.JoinOptions(lenient, json.RejectUnknownMembers(true))
+	strict  = json.JoinOptions(known, jsontext.AllowDuplicateNames(false))
+)
+
+// Marshal encodes a value.
+func Marshal(value any) ([]byte, error) { return json.Marshal(value, lenient) }
+
+// Unmarshal decodes a text, and ignores the fields that the target lacks.
+func Unmarshal(text []byte, target any) error { return explain(json.Unmarshal(text, target, lenient)) }
+
+// UnmarshalStrictly refuses unknown and repeated fields at any depth. Ignoring such a field
+// could drop a condition from a write.
+func UnmarshalStrictly(text []byte, target any) error {
+	return explain(json.Unmarshal(text, target, strict))
+}
+
+// UnmarshalEnvelope refuses unknown fields, but repeated ones only where the target has a Once.
+// It suits a text whose content is checked later.
+func UnmarshalEnvelope(text []byte, target any) error {
+	return explain(json.Unmarshal(text, target, known))
+}
+
+// Once is a field that may not be given twice.
+type Once[T any] struct {
+	Value T
+	given bool
+}
+
+// UnmarshalJSONFrom implements json.UnmarshalerFrom.
+func (o *Once[T]) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+	if o.given {
+		return jsontext.ErrDuplicateName
+	}
+	o.given = true
+	return json.UnmarshalDecode(decoder, &o.Value)
+}
+
+// explain words an error for whoever wrote the text, who knows nothing of Go's types.
+func explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	var place jsontext.Pointer
+	var cause error
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		place = syntax.JSONPointer
+		cause = syntax.Err
+	} else if meaning, ok := errors.AsType[*json.SemanticError](err); ok {
+		place = meaning.JSONPointer
+		cause = meaning.Err
+		if cause == nil {
+			cause = fmt.Errorf("found %s, where a value of type %v belongs", kindNames[meaning.JSONKind], meaning.GoType)
+		}
+	} else {
+		return err
+	}
+	switch {
+	case errors.Is(cause, json.ErrUnknownName):
+		return fmt.Errorf("unknown field %q", place.LastToken())
+	case errors.Is(cause, jsontext.ErrDuplicateName):
+		return fmt.Errorf("the field %q is given twice", place.LastToken())
+	case place == "":
+		return cause
+	}
+	return fmt.Errorf("at %q: %w", place, cause)
+}
+
+var kindNames = map[jsontext.Kind]string{
+	'n': "null", 'f': "false", 't': "true", '"': "a string", '0': "a number", '{': "an object", '[': "a list",
+}
