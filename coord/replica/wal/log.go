@@ -149,7 +149,8 @@ func (l *Log) Append(batch []byte) error {
 	}
 	l.buf = appendSectors(l.buf[:0], l.batches, batch)
 	end := l.end + int64(len(l.buf))
-	if end > l.zeroed {
+	// After a large batch, the next is likely to outgrow the zeros too.
+	if end > l.zeroed && len(l.buf) < preallocation/2 {
 		l.buf = append(l.buf, make([]byte, preallocation)...)
 	}
 	written, err := l.file.WriteAt(l.buf, l.end)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"sync"
 )
 
@@ -26,6 +27,7 @@ var castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc
 
 // appendSectors encodes a batch, which must not be empty.
 func appendSectors(buf []byte, number uint32, batch []byte) []byte {
+	buf = slices.Grow(buf, int(Footprint(len(batch))))
 	for rest := batch; len(rest) > 0; {
 		buf = append(buf, make([]byte, sectorSize)...)
 		sector := buf[len(buf)-sectorSize:]
