@@ -2,13 +2,13 @@ package txn
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/ntpd-lite/ntpd-lite/client/api"
+	"github.com/ntpd-lite/ntpd-lite/internal/sys/wirejson"
 )
 
 // forwardBufferTimeout is how long a forwarded read keeps the memory for its reply. One that
@@ -82,11 +82,11 @@ func (s *Session) sendForward(f *forwarded) {
 		s.homes = append(s.homes, f.home)
 	}
 	message := &request{header: header{kind: forwardKind}, number: s.serial}
-	message.forwarded, _ = json.Marshal(f.request) // It came as JSON.
+	message.forwarded, _ = wirejson.Marshal(f.request) // It came as JSON.
 	m.messenger.startCall(call{to: f.home, done: func(answer *reply) {
 		var result api.TxnResult
 		if answer.err == nil {
-			answer.err = json.Unmarshal(answer.forwarded, &result)
+			answer.err = wirejson.Unmarshal(answer.forwarded, &result)
 		}
 		if errors.Is(answer.err, api.Unknown) && f.request.End != api.Commit {
 			unreachable()
@@ -148,7 +148,7 @@ func (t *proxyTable) serveProxy(from string, r *request) {
 func (s *Session) serve(from string, r *request) {
 	m := s.manager
 	var decoded api.TxnRequest
-	if err := json.Unmarshal(r.forwarded, &decoded); err != nil {
+	if err := wirejson.Unmarshal(r.forwarded, &decoded); err != nil {
 		m.messenger.reply(from, r, &reply{err: err})
 		return
 	}
@@ -168,7 +168,7 @@ func (s *Session) serve(from string, r *request) {
 		memory.release()
 		err = cmp.Or(refusal, err)
 		delete(s.cancels, r.call)
-		encoded, _ := json.Marshal(result) // It holds only numbers and text.
+		encoded, _ := wirejson.Marshal(result) // It holds only numbers and text.
 		if len(encoded) > maxRead*3/2 {
 			encoded = nil
 			err = errLongRead

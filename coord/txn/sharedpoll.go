@@ -1,12 +1,12 @@
 package txn
 
 import (
-	"encoding/json"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/ntpd-lite/ntpd-lite/client/api"
+	"github.com/ntpd-lite/ntpd-lite/internal/sys/wirejson"
 )
 
 // watchPoint is the span and the position at which a feed waits.
@@ -91,7 +91,7 @@ func (p *sharedPoll) take(answer *reply) {
 	update := api.Update{Changes: answer.changes, Revision: answer.revision, StoreID: answer.origin}
 	if len(answer.changes) > 0 {
 		p.encoded = sync.OnceValue(func() []byte {
-			encoded, _ := json.Marshal(update) // It holds only numbers and text.
+			encoded, _ := wirejson.Marshal(update) // It holds only numbers and text.
 			return encoded
 		})
 	}
