@@ -5,17 +5,28 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"io"
 
 	"github.com/ntpd-lite/ntpd-lite/client/api"
+	"github.com/ntpd-lite/ntpd-lite/internal/sys/wirejson"
 )
 
 // A backup is lines of JSON: backupHeader, each api.BackupPart, and a SHA-256 of all those lines.
 const backupHeader = `{"format":"ntpd-lite backup","version":1}`
 
+// restoreWindow is how many parts of a backup are sent ahead of their answers, so that reading,
+// replicating and syncing overlap.
+const restoreWindow = 4
+
+// encodedPart is an api.BackupPart whose pairs stay encoded. Only the daemon needs their content.
+type encodedPart struct {
+	Head  *api.BackupHead `json:"head,omitempty"`
+	Store string          `json:"store,omitempty"`
+	Pairs []wirejson.Raw  `json:"pairs,omitempty"`
+}
+
 type backupLine struct {
-	api.BackupPart
+	encodedPart
 	Format string `json:"format,omitempty"`
 	Sum    string `json:"sha256,omitempty"`
 }
@@ -29,7 +40,7 @@ type BackupSummary struct {
 	Warning string `json:"warning,omitempty"`
 }
 
-func (s *BackupSummary) count(part api.BackupPart) {
+func (s *BackupSummary) count(part encodedPart) {
 	s.Keys += len(part.Pairs)
 	if part.Head != nil {
 		s.Stores = part.Head.Stores
@@ -44,26 +55,34 @@ func (c *Client) Backup(ctx context.Context, w io.Writer) (BackupSummary, error)
 
 // BackupOf is Backup of chosen stores, or of the node's own copies.
 func (c *Client) BackupOf(ctx context.Context, w io.Writer, what api.BackupArgs) (summary BackupSummary, err error) {
-	parts := stream[api.BackupPart](ctx, c, api.OpBackup, nil)
+	parts := stream[encodedPart](ctx, c, api.OpBackup, nil)
 	if what.Stale || len(what.Stores) > 0 {
-		parts = stream[api.BackupPart](ctx, c, api.OpBackupOf, what)
+		parts = stream[encodedPart](ctx, c, api.OpBackupOf, what)
 	}
 	sum := sha256.New()
 	out := io.MultiWriter(w, sum)
 	if _, err := io.WriteString(out, backupHeader+"\n"); err != nil {
 		return summary, err
 	}
-	lines := json.NewEncoder(out)
 	for part, err := range parts {
 		if err == nil {
-			err = lines.Encode(part)
+			err = writeLine(out, part)
 		}
 		if err != nil {
 			return summary, err
 		}
 		summary.count(part)
 	}
-	return summary, lines.Encode(backupLine{Sum: hex.EncodeToString(sum.Sum(nil))})
+	return summary, writeLine(w, backupLine{Sum: hex.EncodeToString(sum.Sum(nil))})
+}
+
+func writeLine(w io.Writer, value any) error {
+	text, err := wirejson.Marshal(value)
+	if err != nil {
+		return err
+	}
+	_, err = w.Write(append(text, '\n'))
+	return err
 }
 
 // Restore replaces the content of the backup's stores, all or nothing. With
@@ -71,14 +90,22 @@ func (c *Client) BackupOf(ctx context.Context, w io.Writer, what api.BackupArgs)
 // voters are gone for good. The whole backup is checked before anything is done.
 // It needs root or the daemon's user. After an *UnknownError, restore again.
 func (c *Client) Restore(ctx context.Context, backup io.ReadSeeker, newMesh bool) (summary BackupSummary, err error) {
-	if err := readBackup(backup, func(api.BackupPart) error { return nil }); err != nil {
+	if err := readBackup(backup, func(encodedPart) error { return nil }); err != nil {
 		return summary, err
 	}
-	err = readBackup(backup, func(part api.BackupPart) error {
+	parts := pipeline{client: c, window: restoreWindow}
+	defer parts.abandon()
+	err = readBackup(backup, func(part encodedPart) error {
 		summary.count(part)
-		return c.do(ctx, api.OpRestore, api.RestoreArgs{BackupPart: part, NewMesh: newMesh && part.Head != nil})
+		if part.Head != nil {
+			return c.do(ctx, api.OpRestore, api.RestoreArgs{BackupPart: api.BackupPart{Head: part.Head}, NewMesh: newMesh})
+		}
+		return parts.send(ctx, api.OpRestore, part)
 	})
 	if err != nil {
+		return summary, err
+	}
+	if err := parts.await(ctx, 0); err != nil {
 		return summary, err
 	}
 	_, err = c.exchange(ctx, api.OpRestore, api.RestoreArgs{Commit: true}, true, "")
@@ -86,7 +113,7 @@ func (c *Client) Restore(ctx context.Context, backup io.ReadSeeker, newMesh bool
 }
 
 // readBackup reads a backup from its start.
-func readBackup(backup io.ReadSeeker, take func(api.BackupPart) error) error {
+func readBackup(backup io.ReadSeeker, take func(encodedPart) error) error {
 	if _, err := backup.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
@@ -95,7 +122,7 @@ func readBackup(backup io.ReadSeeker, take func(api.BackupPart) error) error {
 	lines.Buffer(nil, api.MaxLine)
 	for number := 1; lines.Scan(); number++ {
 		var line backupLine
-		err := json.Unmarshal(lines.Bytes(), &line)
+		err := wirejson.Unmarshal(lines.Bytes(), &line)
 		switch {
 		case number == 1 && lines.Text() == backupHeader:
 		case number == 1 && line.Format == "ntpd-lite backup":
@@ -105,7 +132,7 @@ func readBackup(backup io.ReadSeeker, take func(api.BackupPart) error) error {
 		case err != nil || (number == 2) != (line.Head != nil):
 			return api.Errorf(api.Invalid, "the backup is damaged at line %d", number)
 		case line.Sum == "":
-			if err := take(line.BackupPart); err != nil {
+			if err := take(line.encodedPart); err != nil {
 				return err
 			}
 		case line.Sum != hex.EncodeToString(sum.Sum(nil)):

@@ -12,8 +12,8 @@ import (
 	"github.com/ntpd-lite/ntpd-lite/client/api"
 )
 
-func readParts(backup []byte) (parts []api.BackupPart, err error) {
-	err = readBackup(bytes.NewReader(backup), func(part api.BackupPart) error {
+func readParts(backup []byte) (parts []encodedPart, err error) {
+	err = readBackup(bytes.NewReader(backup), func(part encodedPart) error {
 		parts = append(parts, part)
 		return nil
 	})

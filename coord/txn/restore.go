@@ -140,7 +140,7 @@ func (r *restoration) load(part api.BackupPart, done func(error)) {
 		done(api.Errorf(api.Invalid, "the backup's head names no store %.64q", part.Store))
 		return
 	}
-	e := &entry{op: loadOp, txn: r.id}
+	e := &entry{op: loadOp, txn: r.id, writes: make([]write, 0, len(part.Pairs))}
 	for _, p := range part.Pairs {
 		w, err := r.stores[i].restoredWrite(p)
 		if err != nil {

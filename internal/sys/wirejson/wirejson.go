@@ -19,6 +19,9 @@ var (
 	strict  = json.JoinOptions(known, jsontext.AllowDuplicateNames(false))
 )
 
+// Raw is a value that stays encoded.
+type Raw = jsontext.Value
+
 // Marshal encodes a value.
 func Marshal(value any) ([]byte, error) { return json.Marshal(value, lenient) }
 
