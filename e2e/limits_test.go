@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -143,4 +144,27 @@ func TestLimitsFullStoreSaysSoAndStillTakesSmallPutsAndDeletions(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+// A restore sends several parts at once, which together exceed the share of requests.
+func TestLimitsFullStoreIsRestoredUnderTheLeastMemory(t *testing.T) {
+	t.Parallel()
+	m := startLimitedMesh(t, 3, 32<<20)
+	c := m.Nodes[1].Client()
+	const values = 30
+	for i := range values {
+		require.NoError(t, c.Keys().Put(t.Context(), fmt.Sprint(i), []byte(longestValue[:200_000])))
+	}
+	var backup bytes.Buffer
+	_, err := c.Backup(t.Context(), &backup)
+	require.NoError(t, err)
+	_, err = c.Keys().Del(t.Context(), "big")
+	require.NoError(t, err)
+
+	summary, err := c.Restore(t.Context(), bytes.NewReader(backup.Bytes()), false)
+	require.NoError(t, err)
+	require.Greater(t, summary.Keys, values)
+	restored, err := c.Keys().Get(t.Context(), "big")
+	require.NoError(t, err)
+	require.Len(t, restored, len(longestValue))
 }
