@@ -81,6 +81,7 @@ linters:
         coord:
           files: ["${base-path}/coord/**", "${base-path}/systemd/**", "!$test"]
           list-mode: lax
+          allow: [github.com/ntpd-lite/ntpd-lite/internal/sys/wirejson]
           deny:
             - pkg: github.com/ntpd-lite/ntpd-lite/internal
               desc: imports point down the table in docs/architecture.md

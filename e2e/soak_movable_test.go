@@ -37,15 +37,14 @@ const soakMovableTask = `
 // nodes. It then lets them end, and checks that no two attempts of one have overlapped.
 func (f *soakFlows) duringMovableTasks(faults func()) {
 	args := api.FlowArgs{ID: fmt.Sprint("movable-", f.age().Milliseconds())}
-	text := "name: movable\ntasks:\n"
-	var files []string
+	var tasks, files []string
 	for i := range soakNodes {
 		file := filepath.Join(f.work, fmt.Sprint(args.ID, "-", i))
 		require.NoError(f.t, os.WriteFile(file, nil, 0o600))
 		files = append(files, file)
-		text += fmt.Sprintf("  t%d: {run: linger, with: {file: %q}, movable: true}\n", i, file)
+		tasks = append(tasks, fmt.Sprintf("  t%d: {run: linger, with: {file: %q}, movable: true}\n", i, file))
 	}
-	args.Flow = parseSoakFlow(f.t, text)
+	args.Flow = parseSoakFlow(f.t, "name: movable\ntasks:\n"+strings.Join(tasks, ""))
 	spared := f.nodes[soakSpared]
 	require.True(f.t, f.insist("starting movable tasks", spared, func(ctx context.Context, c *client.Client) error {
 		_, err := c.StartFlow(ctx, args)
@@ -80,7 +79,7 @@ func (f *soakFlows) checkAttempts(path string) {
 	text, err := os.ReadFile(path)
 	require.NoError(f.t, err)
 	var tokens []uint64
-	for _, line := range strings.Fields(string(text)) {
+	for line := range strings.FieldsSeq(string(text)) {
 		token, err := strconv.ParseUint(line, 10, 64)
 		require.NoError(f.t, err, "%s has\n%s", path, text)
 		tokens = append(tokens, token)
