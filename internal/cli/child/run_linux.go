@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
@@ -87,11 +88,12 @@ func Run(ctx context.Context, job Job) (exit Exit, err error) {
 		return Exit{}, fmt.Errorf("cannot start a supervisor for the command: %w", err)
 	}
 	defer link.close()
+	stopRelaying := func() syscall.Signal { return 0 }
 	if job.Foreground {
-		stop := relaySignals(link)
-		// Ctrl-C can end the command, and the supervisor report that, before the signal is relayed.
-		defer func() { exit.Interrupt = cmp.Or(exit.Interrupt, stop()) }()
+		stopRelaying = sync.OnceValue(relaySignals(link))
 	}
+	// Ctrl-C can end the command, and the supervisor report that, before the signal is relayed.
+	defer func() { exit.Interrupt = cmp.Or(exit.Interrupt, stopRelaying()) }()
 	// The policy starts the command, so it is sent only now that signals are being caught.
 	link.send(instruction{Policy: &job.Policy})
 	defer context.AfterFunc(ctx, link.hangUp)()
@@ -110,6 +112,8 @@ func Run(ctx context.Context, job Job) (exit Exit, err error) {
 			go supervisor.wait()
 			return *r.Exit, nil
 		default:
+			// Giving the signals back takes a while, which the supervisor needs for its exit anyway.
+			stopRelaying()
 			supervisor.wait()
 			if r.Error != nil {
 				return *r.Exit, r.Error
