@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -91,7 +92,7 @@ func awaitRun(c *cli.Context, id string, seen int, wanted ...api.RunState) error
 		progress = io.Discard
 	}
 	display.Linef(progress, "Run %s", id)
-	printer := &progressPrinter{to: progress, seen: seen, latest: map[string]time.Time{}}
+	printer := &progressPrinter{to: bufio.NewWriter(progress), seen: seen, latest: map[string]time.Time{}}
 	for reported := false; ; time.Sleep(reattachPause) {
 		printer.reconnect()
 		run, err := followRun(ctx, c, id, func(run api.Run) {
@@ -145,7 +146,8 @@ func followRun(ctx context.Context, c *cli.Context, id string, see func(api.Run)
 
 // A progressPrinter prints each line of a run's history and output once.
 type progressPrinter struct {
-	to io.Writer
+	// to is flushed after each update, which may have thousands of lines.
+	to *bufio.Writer
 	// seen counts the lines of history that have been printed.
 	seen int
 	// latest has the time of the last output from each node, and printed is what that was when the
@@ -164,14 +166,16 @@ func (p *progressPrinter) print(run api.Run) {
 			p.printEvent(run)
 		}
 		p.latest[output.Node] = output.Time
+		printedAt := output.Time.Format(timeOfDay)
 		for line := range strings.Lines(output.Text) {
 			line = strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    ")
-			display.Linef(p.to, "  %s  %s | %s", output.Time.Format(timeOfDay), output.Task, line)
+			display.Linef(p.to, "  %s  %s | %s", printedAt, output.Task, line)
 		}
 	}
 	for p.seen < len(run.History) {
 		p.printEvent(run)
 	}
+	_ = p.to.Flush() // The run's end is printed to the same stream, and a failure is reported then.
 }
 
 func (p *progressPrinter) printEvent(run api.Run) {
