@@ -85,9 +85,15 @@ func flowOperations(s *fixture) []operation {
 	// A run can be abandoned once the lease of the host that it waits for has run out.
 	strand := func() error {
 		if m.Nodes[1].Running() {
+			before, err := c.Peers(ctx)
+			s.must(err)
 			m.Nodes[1].Kill()
-			s.must(start(stranded)())
-			rig.Eventually(s, func() error { return c.AbandonFlow(ctx, s.words["RUN"]) })
+			m.Await(func(view api.Peers) error {
+				if view.Epoch == before.Epoch {
+					return errors.New("n1 still has its lease")
+				}
+				return nil
+			})
 		}
 		return start(stranded)()
 	}

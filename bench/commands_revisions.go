@@ -73,7 +73,9 @@ func revisionOperations(s *fixture) []operation {
 		call("Keys.PutWith, IfRevision", func() error { return put(client.IfRevision(revision))() }),
 		call("Keys.DelIf, IfValue", func() error { return errorOf(keys.DelIf(ctx, "k", client.IfValue(value))) }).after(put()),
 		putSteps,
-		transact("PutWith, Owned", func(tx *client.Tx, key string) error { return tx.PutWith(ctx, key, []byte(rand.Text()), client.Owned()) }),
+		transact("PutWith, Owned", func(tx *client.Tx, key string) error {
+			return tx.PutWith(ctx, key, []byte(rand.Text()), client.Owned())
+		}),
 		transact("PutWith, IfAbsent", func(tx *client.Tx, key string) error { return tx.PutWith(ctx, key, nil, client.IfAbsent()) }).after(clearSteps),
 		transact("DelIf, IfValue", func(tx *client.Tx, key string) error { return tx.DelIf(ctx, key, client.IfValue([]byte("1"))) }).after(putSteps.do),
 		transact("AddAndGet", func(tx *client.Tx, key string) error { return errorOf(tx.AddAndGet(ctx, key, 1)) }),
