@@ -141,6 +141,7 @@ func TestMeshFaultLeavesTimeServiceRunning(t *testing.T) {
 	upstream := rig.FreeAddr(t)
 	rig.StartDaemon(t, "local", "listen "+upstream)
 	node := m.Start(0, "local", "listen "+server)
+	node.AwaitOutput("the mesh has failed")
 	require.Contains(t, node.Timesync("status").Stdout, "the mesh is not running, and there is no other source of time")
 	node.Reload(node.Lines("server "+upstream, "listen "+server)...)
 	node.AwaitSync()

@@ -97,6 +97,20 @@ func TestStuckLoopIsAHangButALongStartIsNot(t *testing.T) {
 	})
 }
 
+func TestStatusDoesNotCallAStartingMeshStopped(t *testing.T) {
+	describe := func(why error, hasSources bool) (status api.Status) {
+		status.Reference = api.ReferenceNone
+		describeOutage(&status, why, hasSources)
+		return status
+	}
+	starting := describe(errMeshStarting, false)
+	require.Equal(t, &api.Problem{What: "the mesh is starting", Remedy: "wait a few seconds"}, starting.Why)
+	require.Empty(t, starting.Warnings)
+
+	require.Nil(t, describe(errMeshStarting, true).Why, "the sources say why there is no time")
+	require.Contains(t, describe(errors.New("the port is taken"), false).Why.Remedy, "why the mesh stopped")
+}
+
 func TestRestartsBackOffUntilAProcessLasts(t *testing.T) {
 	p := &meshPart{reducedFor: firstFullRetry}
 	failed := meshExit{failure: errors.New("the port is taken")}

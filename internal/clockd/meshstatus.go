@@ -35,7 +35,7 @@ func (p *meshPart) describe(status *api.Status) {
 		report, err = state.process.reports.query()
 	}
 	if err != nil {
-		p.describeOutage(status, err)
+		describeOutage(status, err, p.keeper.HasSources())
 		return
 	}
 	status.Mesh = report.Status
@@ -53,7 +53,13 @@ func (p *meshPart) describe(status *api.Status) {
 }
 
 // describeOutage says why the mesh is out of order, and what that does to the clock.
-func (p *meshPart) describeOutage(status *api.Status, why error) {
+func describeOutage(status *api.Status, why error, hasSources bool) {
+	needsMesh := status.Reference == api.ReferenceNone && !hasSources
+	if needsMesh && errors.Is(why, errMeshStarting) {
+		// Nothing has failed, so there is nothing to look for in the log.
+		status.Why = &api.Problem{What: why.Error(), Remedy: "wait a few seconds"}
+		return
+	}
 	problem := api.Problem{What: fmt.Sprintf("the mesh is not running: %v", why), Remedy: "it is tried again by itself"}
 	if errors.Is(why, errUnresponsive) {
 		problem = api.Problem{What: why.Error(), Remedy: "it is restarted by itself if this lasts"}
@@ -61,7 +67,7 @@ func (p *meshPart) describeOutage(status *api.Status, why error) {
 	status.Warnings = append(status.Warnings, problem)
 	const remedy = "check the daemon's log for why the mesh stopped, or add a 'server' line that this host can reach"
 	switch {
-	case status.Reference == api.ReferenceNone && !p.keeper.HasSources():
+	case needsMesh:
 		status.Why = &api.Problem{What: "the mesh is not running, and there is no other source of time", Remedy: remedy}
 	case status.Reference == api.ReferenceLAN:
 		status.Warnings = append(status.Warnings, api.Problem{
