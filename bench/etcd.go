@@ -36,11 +36,11 @@ func etcdProgram(t *trial, tool string) string {
 }
 
 // startEtcd returns once all members have a leader. Each is started through the wrapper, if there is one.
-func startEtcd(t *trial, members int, wrapper ...string) etcdCluster {
+func startEtcd(t *trial, wrapper ...string) etcdCluster {
 	server := etcdProgram(t, "server")
 	t.recordVersion("etcd", exec.Command(server, "--version"))
 	var peerURLs, initial []string
-	for i := range members {
+	for i := range clusterSize {
 		peerURLs = append(peerURLs, "http://"+rig.FreeAddr(t))
 		initial = append(initial, fmt.Sprintf("e%d=%s", i, peerURLs[i]))
 	}

@@ -14,7 +14,7 @@ import (
 // the others learn of it only by their timeouts, as when a host loses its power or its cable.
 func silence(t *trial, s keyService) float64 {
 	leader := s.leader()
-	put := s.writer((leader+1)%bankHosts, "failover")
+	put := s.writer((leader+1)%clusterSize, "failover")
 	// A random start keeps the freeze out of step with either side's heartbeats.
 	for end := time.Now().Add(300*time.Millisecond + rand.N(200*time.Millisecond)); time.Now().Before(end); {
 		t.must(put(context.Background(), "before"))

@@ -16,7 +16,6 @@ import (
 )
 
 const (
-	flowHosts   = 3
 	flowSteps   = 3
 	flowClients = 16
 )
@@ -53,7 +52,7 @@ func familyTime(t *trial, pid int) time.Duration {
 
 // startFlowMesh gives each host an agent, whose one task runs true(1) or else returns at once.
 func startFlowMesh(t *trial, commands bool) (clients []*client.Client, processes []*rig.Process) {
-	m := rig.StartMesh(t, flowHosts)
+	m := rig.StartMesh(t, clusterSize)
 	for _, node := range m.Nodes {
 		clients = append(clients, node.Client())
 		processes = append(processes, node.Process)
@@ -79,7 +78,7 @@ func startFlowMesh(t *trial, commands bool) (clients []*client.Client, processes
 func chainRunner(clients []*client.Client, tasks int) flowRunner {
 	flow := api.Flow{Name: "chain"}
 	for i := range tasks {
-		task := api.Task{Name: fmt.Sprint("t", i), Action: api.Action{Run: "step", Node: fmt.Sprint("n", i%flowHosts)}}
+		task := api.Task{Name: fmt.Sprint("t", i), Action: api.Action{Run: "step", Node: fmt.Sprint("n", i%clusterSize)}}
 		if i > 0 {
 			task.After = []string{flow.Tasks[i-1].Name}
 		}
@@ -87,7 +86,7 @@ func chainRunner(clients []*client.Client, tasks int) flowRunner {
 	}
 	var turn atomic.Int64
 	return func(ctx context.Context) error {
-		run, err := clients[turn.Add(1)%flowHosts].RunFlow(ctx, flow, nil)
+		run, err := clients[turn.Add(1)%clusterSize].RunFlow(ctx, flow, nil)
 		if err == nil && run.State != api.RunSucceeded {
 			err = fmt.Errorf("a run is %s: %s", run.State, run.Reason)
 		}

@@ -25,7 +25,7 @@ type keyService struct {
 }
 
 func startOurKeys(t *trial) keyService {
-	m := rig.StartMesh(t, bankHosts)
+	m := rig.StartMesh(t, clusterSize)
 	m.AwaitStores()
 	s := keyService{attempt: rig.Patience}
 	for _, node := range m.Nodes {
@@ -56,7 +56,7 @@ func startOurKeys(t *trial) keyService {
 }
 
 func startEtcdKeys(t *trial) keyService {
-	cluster := startEtcd(t, bankHosts)
+	cluster := startEtcd(t)
 	// etcd drops what was on its way to a dead leader, and would say so only after 7 s.
 	s := keyService{leader: cluster.leader, attempt: 50 * time.Millisecond}
 	for _, member := range cluster {

@@ -32,20 +32,20 @@ func lockAndUnlock(ctx context.Context, l locker) error {
 // lockersOf spreads clients of one lock over the hosts.
 func lockersOf(s lockService, name string, count int) (lockers []locker) {
 	for i := range count {
-		lockers = append(lockers, s.connect(i%lockHosts, name))
+		lockers = append(lockers, s.connect(i%clusterSize, name))
 	}
 	return lockers
 }
 
 // alone has one client at a time lock and unlock, each host's in turn, so that neither side's leader is favoured.
 func alone(t *trial, s lockService) func() lockResult {
-	lockers := lockersOf(s, "alone", lockHosts)
+	lockers := lockersOf(s, "alone", clusterSize)
 	return func() lockResult {
 		var took []float64
 		before := s.cpu(t)
 		for end := time.Now().Add(t.length); time.Now().Before(end); {
 			began := time.Now()
-			t.must(lockAndUnlock(context.Background(), lockers[len(took)%lockHosts]))
+			t.must(lockAndUnlock(context.Background(), lockers[len(took)%clusterSize]))
 			took = append(took, micros(time.Since(began)))
 		}
 		return lockResult{median: quantile(took, 0.5), tail: quantile(took, 0.99), cpu: micros(s.cpu(t)-before) / float64(len(took))}
@@ -106,8 +106,8 @@ func lockSpeed(t *trial) {
 // milliseconds, until the dead host's lease is well over. The third host must keep a lock throughout.
 func outage(t *trial, s lockService, dead int) float64 {
 	defer s.stop()
-	busy := s.connect((dead+1)%lockHosts, "busy")
-	kept := s.connect((dead+2)%lockHosts, "kept")
+	busy := s.connect((dead+1)%clusterSize, "busy")
+	kept := s.connect((dead+2)%clusterSize, "kept")
 	t.must(kept.Lock(context.Background()))
 	s.processes[dead].Kill()
 	var longest time.Duration
@@ -130,7 +130,7 @@ func outage(t *trial, s lockService, dead int) float64 {
 
 // lockAlgorithms compares each other algorithm with the default. The host that it kills is central's server.
 func lockAlgorithms(t *trial) {
-	const peer, highest = string(view.Majority), lockHosts - 1
+	const peer, highest = string(view.Majority), clusterSize - 1
 	standardOutage := outage(t, startOurLocks(t, view.Majority), highest)
 	standard := startOurLocks(t, view.Majority)
 	standardAlone := alone(t, standard)

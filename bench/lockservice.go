@@ -12,8 +12,7 @@ import (
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/rig"
 )
 
-// lockHosts is the size of each side's cluster.
-const lockHosts = 3
+// clusterSize is the size of each side's cluster.
 
 // locker is one client's handle on one lock.
 type locker interface {
@@ -38,7 +37,7 @@ func (s lockService) stop() {
 func (s lockService) cpu(t *trial) time.Duration { return cpuOf(t, s.processes) }
 
 func startOurLocks(t *trial, algorithm view.Algorithm) lockService {
-	m := rig.StartMesh(t, lockHosts, "mutex "+string(algorithm))
+	m := rig.StartMesh(t, clusterSize, "mutex "+string(algorithm))
 	m.AwaitLocks()
 	var s lockService
 	for _, node := range m.Nodes {
@@ -62,7 +61,7 @@ func (l *ourLocker) Lock(ctx context.Context) (err error) {
 func (l *ourLocker) Unlock(ctx context.Context) error { return l.held.Unlock(ctx) }
 
 func startEtcdLocks(t *trial) lockService {
-	cluster := startEtcd(t, lockHosts)
+	cluster := startEtcd(t)
 	var s lockService
 	for _, member := range cluster {
 		s.processes = append(s.processes, member.Process)

@@ -17,6 +17,9 @@ import (
 	"time"
 )
 
+// clusterSize is the number of our nodes, and of etcd's members, in every comparison.
+const clusterSize = 3
+
 // part is one experiment of a topic. It has its own processes, and reports
 // through the trial.
 type part struct {

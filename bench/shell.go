@@ -17,7 +17,7 @@ func running(t *trial, command func(host int) *exec.Cmd) func() lockResult {
 	return func() lockResult {
 		var took, cpu []float64
 		for end := time.Now().Add(t.length); time.Now().Before(end); {
-			cmd := command(len(took) % lockHosts)
+			cmd := command(len(took) % clusterSize)
 			began := time.Now()
 			t.must(cmd.Run())
 			took = append(took, micros(time.Since(began))/1000)
@@ -28,8 +28,8 @@ func running(t *trial, command func(host int) *exec.Cmd) func() lockResult {
 }
 
 func lockCommand(t *trial) {
-	m := rig.StartMesh(t, lockHosts)
-	cluster := startEtcd(t, lockHosts)
+	m := rig.StartMesh(t, clusterSize)
+	cluster := startEtcd(t)
 	etcdctl := etcdProgram(t, "etcdctl")
 	m.AwaitLocks()
 	record := comparing(t, "etcdctl",
@@ -43,7 +43,7 @@ func lockCommand(t *trial) {
 
 // lockCommandRelease times the grant on another host after each way in which timesync lock can end.
 func lockCommandRelease(t *trial) {
-	m := rig.StartMesh(t, lockHosts)
+	m := rig.StartMesh(t, clusterSize)
 	m.AwaitLocks()
 	next := &ourLocker{client: m.Nodes[1].Client(), name: "x"}
 	type pids struct{ timesync, supervisor, command int }

@@ -19,7 +19,6 @@ import (
 )
 
 const (
-	bankHosts      = 3
 	bankClients    = 32
 	openingBalance = 1000
 )
@@ -59,7 +58,7 @@ func (l ourLedger) set(account string, balance int) error {
 }
 
 func startOurBank(t *trial, wrapper ...string) (bank, *rig.Mesh) {
-	m := rig.StartMeshUnder(t, wrapper, bankHosts)
+	m := rig.StartMeshUnder(t, wrapper, clusterSize)
 	m.AwaitStores()
 	b := bank{connect: func(host int) bankClient {
 		c := m.Nodes[host].Client()
@@ -83,7 +82,7 @@ func (l etcdLedger) set(account string, balance int) error {
 }
 
 func startEtcdBank(t *trial, wrapper ...string) bank {
-	cluster := startEtcd(t, bankHosts, wrapper...)
+	cluster := startEtcd(t, wrapper...)
 	b := bank{connect: func(host int) bankClient { return etcdTeller(cluster[host].client()) }}
 	for _, member := range cluster {
 		b.processes = append(b.processes, member.Process)
@@ -159,8 +158,8 @@ func audit(t *trial, clerk bankClient, accounts []string) {
 // moves from host to host, so that neither side's leader is favoured.
 func transfers(t *trial, b bank, clients, accountCount int) func() bankResult {
 	var tellers []bankClient
-	for i := range max(clients, bankHosts) {
-		tellers = append(tellers, b.connect(i%bankHosts))
+	for i := range max(clients, clusterSize) {
+		tellers = append(tellers, b.connect(i%clusterSize))
 	}
 	accounts := openAccounts(t, tellers[0], accountCount)
 	return func() bankResult {

@@ -17,7 +17,7 @@ func deliveries(t *trial, s keyService) func() lockResult {
 	ctx, stop := context.WithCancel(context.Background())
 	t.Cleanup(stop)
 	var writers []func(context.Context, string) error
-	for host := range bankHosts {
+	for host := range clusterSize {
 		writers = append(writers, s.writer(host, key))
 	}
 	seen := make(chan string, watchers)
@@ -36,7 +36,7 @@ func deliveries(t *trial, s keyService) func() lockResult {
 	}
 	t.must(writers[0](ctx, "first"))
 	for i := range watchers {
-		s.watch(ctx, i%bankHosts, key, func(value string) { seen <- value })
+		s.watch(ctx, i%clusterSize, key, func(value string) { seen <- value })
 	}
 	awaitAll("first")
 
@@ -47,7 +47,7 @@ func deliveries(t *trial, s keyService) func() lockResult {
 		for end := time.Now().Add(t.length); time.Now().Before(end); puts++ {
 			value := strconv.Itoa(puts)
 			began := time.Now()
-			t.must(writers[puts%bankHosts](ctx, value))
+			t.must(writers[puts%clusterSize](ctx, value))
 			awaitAll(value)
 			took = append(took, micros(time.Since(began)))
 		}
