@@ -12,8 +12,6 @@ import (
 	"github.com/ntpd-lite/ntpd-lite/internal/testkit/rig"
 )
 
-// clusterSize is the size of each side's cluster.
-
 // locker is one client's handle on one lock.
 type locker interface {
 	Lock(context.Context) error
