@@ -4,9 +4,6 @@
 package wirejson
 
 import (
-	"errors"
-	"fmt"
-
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
@@ -53,38 +50,4 @@ func (o *Once[T]) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	}
 	o.given = true
 	return json.UnmarshalDecode(decoder, &o.Value)
-}
-
-// explain words an error for whoever wrote the text, who knows nothing of Go's types.
-func explain(err error) error {
-	if err == nil {
-		return nil
-	}
-	var place jsontext.Pointer
-	var cause error
-	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-		place = syntax.JSONPointer
-		cause = syntax.Err
-	} else if meaning, ok := errors.AsType[*json.SemanticError](err); ok {
-		place = meaning.JSONPointer
-		cause = meaning.Err
-		if cause == nil {
-			cause = fmt.Errorf("found %s, where a value of type %v belongs", kindNames[meaning.JSONKind], meaning.GoType)
-		}
-	} else {
-		return err
-	}
-	switch {
-	case errors.Is(cause, json.ErrUnknownName):
-		return fmt.Errorf("unknown field %q", place.LastToken())
-	case errors.Is(cause, jsontext.ErrDuplicateName):
-		return fmt.Errorf("the field %q is given twice", place.LastToken())
-	case place == "":
-		return cause
-	}
-	return fmt.Errorf("at %q: %w", place, cause)
-}
-
-var kindNames = map[jsontext.Kind]string{
-	'n': "null", 'f': "false", 't': "true", '"': "a string", '0': "a number", '{': "an object", '[': "a list",
 }

@@ -38,11 +38,32 @@ func TestNamesMayRepeatInOtherObjectsAndDifferInCaseInAMap(t *testing.T) {
 
 func TestErrorsNameThePlace(t *testing.T) {
 	for text, want := range map[string]string{
-		`{"steps":[{"op":"get","key":7}]}`: `at "/steps/0/key": found a number, where a value of type string belongs`,
+		`{"steps":[{"op":"get","key":7}]}`: `at "/steps/0/key": found a number, where a string belongs`,
 		`{"steps":[{"kye":"a"}]}`:          `unknown field "kye"`,
 		`{"steps":[`:                       `at "/steps": unexpected EOF`,
 	} {
 		require.EqualError(t, wirejson.UnmarshalStrictly([]byte(text), new(api.TxnRequest)), want)
+	}
+}
+
+func TestErrorsSpeakOfJSONAndNotOfGo(t *testing.T) {
+	var target struct {
+		ID    uint64   `json:"id,string"`
+		Count int      `json:"count"`
+		Wait  bool     `json:"wait"`
+		Keys  []string `json:"keys"`
+		Data  []byte   `json:"data"`
+	}
+	for text, want := range map[string]string{
+		`[]`:             `found a list, where an object belongs`,
+		`{"id":5}`:       `at "/id": found a number, where a number in quotes belongs`,
+		`{"count":"5"}`:  `at "/count": found a string, where a number belongs`,
+		`{"count":1.5}`:  `at "/count": 1.5 is not a whole number that this field can hold`,
+		`{"wait":"yes"}`: `at "/wait": found a string, where true or false belongs`,
+		`{"data":1}`:     `at "/data": found a number, where a string belongs`,
+		`{"keys":"a"}`:   `at "/keys": found a string, where a list belongs`,
+	} {
+		require.EqualError(t, wirejson.UnmarshalStrictly([]byte(text), &target), want)
 	}
 }
 
