@@ -255,6 +255,32 @@ func TestRestoreIsAllOrNothing(t *testing.T) {
 	w.requireClean()
 }
 
+func TestLateFailureOfAnAbandonedRestoreSparesTheNext(t *testing.T) {
+	w := apart(t)
+	h := w.Hosts[0]
+	s := h.Services.NewSession()
+	head := func(store string) api.RestoreArgs {
+		return api.RestoreArgs{BackupPart: api.BackupPart{Head: &api.BackupHead{Stores: []string{store}}}}
+	}
+	part := func(store string) api.RestoreArgs {
+		return api.RestoreArgs{BackupPart: api.BackupPart{Store: store, Pairs: []api.Pair{{Key: "x", Value: api.Value("1")}}}}
+	}
+	require.NoError(t, w.restore(s, h, head("b")))
+	// A restore begins at a whole second, and the next one must begin before n3 is missed.
+	w.Run(900 * time.Millisecond)
+	w.Host("n3").PowerOff()
+	late := &answer{w: w, err: errPending}
+	h.Do(func() { s.Restore(part("b"), func(err error) { late.err = err }) })
+
+	require.NoError(t, w.restore(s, h, head("a")))
+	require.True(t, late.pending())
+	require.Error(t, late.wait())
+	require.NoError(t, w.restore(s, h, part("a")))
+	require.NoError(t, w.restore(s, h, api.RestoreArgs{Commit: true}))
+	w.Host("n3").Start()
+	require.Equal(t, "x=1", w.once("prefix a:"))
+}
+
 func TestStoresAreAddedAndMovedOnReload(t *testing.T) {
 	w := three(t)
 	for i, nodes := range [][]string{{"n0"}, {"n2", "n1"}} {

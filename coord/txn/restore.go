@@ -59,7 +59,9 @@ func (d *data) stage(e *entry) error {
 func (s *Session) Restore(args api.RestoreArgs, done func(error)) {
 	r := s.restore
 	finish := func(err error) {
-		if err != nil || args.Commit || s.closed {
+		// A part's answer may come after the client has given up and begun another restore.
+		superseded := args.Head == nil && s.restore != r
+		if !superseded && (err != nil || args.Commit || s.closed) {
 			s.dropRestore()
 		}
 		s.manager.node.Defer(func() { done(err) })
@@ -73,7 +75,9 @@ func (s *Session) Restore(args api.RestoreArgs, done func(error)) {
 	case args.Commit:
 		s.manager.Run(func(tx *Tx) { r.commit(tx, s.manager.node.Wall().Time) }, func(err error) {
 			if err == nil {
-				s.restore = nil
+				if s.restore == r {
+					s.restore = nil
+				}
 				s.manager.node.Event("restore", "a backup of %d stores was restored", len(r.stores))
 			}
 			finish(err)
