@@ -87,15 +87,16 @@ func writeLine(w io.Writer, value any) error {
 
 // Restore replaces the content of the backup's stores, all or nothing. With
 // newMesh, this node first becomes the only voter of a new mesh, for when most
-// voters are gone for good. The whole backup is checked before anything is done.
+// voters are gone for good. A damaged backup is refused before anything is done.
 // It needs root or the daemon's user. After an *UnknownError, restore again.
 func (c *Client) Restore(ctx context.Context, backup io.ReadSeeker, newMesh bool) (summary BackupSummary, err error) {
-	if err := readBackup(backup, func(encodedPart) error { return nil }); err != nil {
+	// The daemon checks the pairs as it stages them, but by then it has founded the new mesh.
+	if err := readBackup(backup, newMesh, func(encodedPart) error { return nil }); err != nil {
 		return summary, err
 	}
 	parts := pipeline{client: c, window: restoreWindow}
 	defer parts.abandon()
-	err = readBackup(backup, func(part encodedPart) error {
+	err = readBackup(backup, false, func(part encodedPart) error {
 		summary.count(part)
 		if part.Head != nil {
 			return c.do(ctx, api.OpRestore, api.RestoreArgs{BackupPart: api.BackupPart{Head: part.Head}, NewMesh: newMesh})
@@ -112,8 +113,8 @@ func (c *Client) Restore(ctx context.Context, backup io.ReadSeeker, newMesh bool
 	return summary, err
 }
 
-// readBackup reads a backup from its start.
-func readBackup(backup io.ReadSeeker, take func(encodedPart) error) error {
+// readBackup reads a backup from its start. With checkPairs, it also decodes every pair.
+func readBackup(backup io.ReadSeeker, checkPairs bool, take func(encodedPart) error) error {
 	if _, err := backup.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
@@ -123,6 +124,9 @@ func readBackup(backup io.ReadSeeker, take func(encodedPart) error) error {
 	for number := 1; lines.Scan(); number++ {
 		var line backupLine
 		err := wirejson.Unmarshal(lines.Bytes(), &line)
+		if err == nil && checkPairs && len(line.Pairs) > 0 {
+			err = wirejson.UnmarshalStrictly(lines.Bytes(), new(api.BackupPart))
+		}
 		switch {
 		case number == 1 && lines.Text() == backupHeader:
 		case number == 1 && line.Format == "ntpd-lite backup":

@@ -321,6 +321,7 @@ func TestTxnBackupRestoresAMeshThatLostItsMajority(t *testing.T) {
 	for damaged, says := range map[string]string{
 		"": "incomplete", "a=1\n": "not a backup", backup.String()[:backup.Len()-30]: "damaged at line",
 		strings.Replace(backup.String(), `"1"`, `"7"`, 1): "checksum", strings.Replace(backup.String(), `"version":1`, `"version":2`, 1): "newer",
+		strings.Replace(backup.String(), `"1"`, `1`, 1): "damaged at line",
 	} {
 		_, err = c.Restore(ctx, strings.NewReader(damaged), true)
 		require.ErrorContains(t, err, says)
