@@ -42,6 +42,17 @@ func TestHealthyHostPassesEveryCheck(t *testing.T) {
 	}
 }
 
+func TestLackOfUTCIsAWarningOnlyWhereASourceIsConfigured(t *testing.T) {
+	for sourceless, want := range map[bool]Level{true: OK, false: Warning} {
+		evidence := healthy()
+		evidence.Status.Bound = nil
+		evidence.Status.Sourceless = sourceless
+		finding := Examine(evidence).Findings[0]
+		require.Equal(t, "daemon", finding.Check)
+		assert.Equal(t, want, finding.Level)
+	}
+}
+
 func TestEachFaultIsFoundOnceWithARemedy(t *testing.T) {
 	silent := api.Problem{What: "c does not answer", Remedy: "start it"}
 	for _, fault := range []struct {

@@ -26,6 +26,8 @@ func (e *examination) daemon() {
 		e.report(OK, "", "synchronised to %s, within ±%v of UTC", status.Source, status.Bound)
 	case status.Reference == api.ReferenceLocal && status.Source != "":
 		e.report(Warning, ownClockRemedy, "%s%s", status.Source, servesOwnClock)
+	case status.Sourceless:
+		e.report(OK, "", "synchronised without UTC, since no source is configured")
 	default:
 		e.report(Warning, "add a server line, on this host or any of its mesh, if UTC matters", "the time that is kept may be any distance from UTC")
 	}
