@@ -13,7 +13,7 @@ import (
 )
 
 func readParts(backup []byte) (parts []encodedPart, err error) {
-	err = readBackup(bytes.NewReader(backup), func(part encodedPart) error {
+	err = readBackup(bytes.NewReader(backup), true, func(part encodedPart) error {
 		parts = append(parts, part)
 		return nil
 	})
