@@ -173,11 +173,12 @@ func TestBerkeleyHandsOutNoDateFrom1970UntilItIsSet(t *testing.T) {
 			return nil
 		})
 	}
+	// A request that meets the first election is told only that the master has changed.
+	m.AwaitMaster("n2")
 	require.Contains(t, m.Nodes[0].Timesync("settime", "+3m").Stderr, "give a date")
 	require.Equal(t, 2, m.Nodes[0].Timesync("settime", "noon").Status)
 
 	lan := watchLAN(t, m)
-	m.AwaitMaster("n2")
 	require.NoError(t, m.Nodes[0].Timesync("settime", time.Now().Add(time.Hour).Format(time.RFC3339Nano)).Err())
 	lead := lan.await(time.Millisecond)
 	require.InDelta(t, 3600, lead.Seconds(), 10)
