@@ -61,7 +61,7 @@ func (s *Session) Restore(args api.RestoreArgs, done func(error)) {
 	finish := func(err error) {
 		// A part's answer may come after the client has given up and begun another restore.
 		superseded := args.Head == nil && s.restore != r
-		if !superseded && (err != nil || args.Commit || s.closed) {
+		if !superseded && (err != nil || s.closed) {
 			s.dropRestore()
 		}
 		s.manager.node.Defer(func() { done(err) })
