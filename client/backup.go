@@ -90,7 +90,7 @@ func writeLine(w io.Writer, value any) error {
 // voters are gone for good. A damaged backup is refused before anything is done.
 // It needs root or the daemon's user. After an *UnknownError, restore again.
 func (c *Client) Restore(ctx context.Context, backup io.ReadSeeker, newMesh bool) (summary BackupSummary, err error) {
-	// The daemon checks the pairs as it stages them, but by then it has founded the new mesh.
+	// The daemon founds a new mesh before it sees any pair, so in that case they are checked here first.
 	if err := readBackup(backup, newMesh, func(encodedPart) error { return nil }); err != nil {
 		return summary, err
 	}
